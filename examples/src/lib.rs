@@ -1,0 +1,1 @@
+//! Runnable examples, and the tests of the manual's code.

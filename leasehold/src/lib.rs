@@ -1,0 +1,1 @@
+//! Leased, fenced, fair distributed locks that behave the same on every store.

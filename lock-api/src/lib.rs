@@ -1,0 +1,1 @@
+//! The backend contract and the client of Leasehold's distributed locks.

@@ -1,0 +1,1 @@
+//! A conformance suite, fault proxy and history checker for Leasehold backends.

@@ -1,0 +1,1 @@
+//! Worker processes under injected faults, with a checked history.
