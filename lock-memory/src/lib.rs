@@ -1,1 +1,5 @@
-//! An in-memory lock store for Leasehold, and a fake that injects faults.
+//! Locks that live in one process's memory, for development and tests.
+
+mod memory;
+
+pub use memory::MemoryBackend;

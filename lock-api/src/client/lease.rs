@@ -1,0 +1,231 @@
+//! How long a grant can be trusted.
+//!
+//! A paused process can outlive its lease without noticing. Watch [`Lease::lost`] to stop early,
+//! and send [`Lease::fence`] with each write.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::clock::{Moment, human};
+use super::telemetry;
+use crate::backend::{Fence, Name, Owner};
+use crate::{Error, ErrorKind};
+
+/// Timers stop while the machine is suspended, so a watcher looks at the clocks this often.
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A cheap, cloneable view of a held lock.
+///
+/// Pass one to nested code instead of taking the lock again: locks are not re-entrant. A view does
+/// not keep the lock. It is lost as soon as its [`Guard`](crate::Guard) is released or dropped.
+#[derive(Clone)]
+pub struct Lease(Arc<Shared>);
+
+struct Shared {
+    name: Name,
+    owner: Owner,
+    fence: Fence,
+    granted: Instant,
+    at_most: Option<Duration>,
+    trust: Mutex<Trust>,
+    ended: Notify,
+}
+
+struct Trust {
+    deadline: Moment,
+    /// The TTL of the next renewal.
+    ttl: Duration,
+    /// Whether the store's expiry has reached `hold_at_most`.
+    capped: bool,
+    /// Why the last renewal failed.
+    failure: Option<Error>,
+    end: Option<End>,
+}
+
+/// Why a lease is no longer trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum End {
+    Released,
+    Expired,
+    NotHeld,
+    Closed,
+}
+
+/// The end of trust in a request that the store accepted. It counts from before the send, because
+/// the store's countdown starts before its reply arrives, and allows for clocks that drift.
+pub(super) fn deadline(sent: Moment, ttl: Duration) -> Moment {
+    sent.plus(ttl.saturating_sub(ttl / 100 + Duration::from_millis(2)))
+}
+
+impl Lease {
+    /// The lock's name.
+    pub fn name(&self) -> &str {
+        self.0.name.as_str()
+    }
+
+    /// The grant's fence, which is greater than that of every earlier grant of this name.
+    ///
+    /// Send it with each write made under an exclusive hold, and have the resource refuse a lower
+    /// one than it has seen. That stops a holder who was paused past its lease.
+    pub fn fence(&self) -> Fence {
+        self.0.fence
+    }
+
+    /// Says whether the lease can still be trusted, without I/O.
+    ///
+    /// # Errors
+    ///
+    /// `Lost`, with the reason. Lost is final.
+    pub fn check(&self) -> Result<(), Error> {
+        self.verdict(&self.trust())
+    }
+
+    /// How long the lease can be trusted without another renewal. Zero once it is lost.
+    pub fn remaining(&self) -> Duration {
+        let trust = self.trust();
+        if trust.end.is_some() { Duration::ZERO } else { trust.deadline.remaining() }
+    }
+
+    /// Resolves, with the reason, before the lease can expire in the store.
+    ///
+    /// A revocation, or a store that has lost its data, is noticed at the next renewal.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future has no effect.
+    pub fn lost(&self) -> impl Future<Output = Error> + Send + use<> {
+        let lease = self.clone();
+        async move {
+            loop {
+                let ended = lease.0.ended.notified();
+                if let Err(error) = lease.check() {
+                    return error;
+                }
+                let _ = tokio::time::timeout(lease.remaining().min(WATCH_INTERVAL), ended).await;
+            }
+        }
+    }
+
+    pub(super) fn new(
+        name: Name,
+        owner: Owner,
+        fence: Fence,
+        deadline: Moment,
+        ttl: Duration,
+        at_most: Option<Duration>,
+    ) -> Self {
+        tracing::debug!(lock = %name, fence, "acquired");
+        telemetry::hold_began();
+        let trust = Mutex::new(Trust { deadline, ttl, capped: false, failure: None, end: None });
+        let (granted, ended) = (Instant::now(), Notify::new());
+        Self(Arc::new(Shared { name, owner, fence, granted, at_most, trust, ended }))
+    }
+
+    pub(super) fn identity(&self) -> (Name, Owner) {
+        (self.0.name.clone(), self.0.owner)
+    }
+
+    pub(super) fn ttl(&self) -> Duration {
+        self.0.trust.lock().ttl
+    }
+
+    pub(super) fn set_ttl(&self, ttl: Duration) {
+        self.0.trust.lock().ttl = ttl;
+    }
+
+    /// When `hold_at_most` ends the lease.
+    pub(super) fn cap(&self) -> Option<Instant> {
+        self.0.granted.checked_add(self.0.at_most?)
+    }
+
+    pub(super) fn is_capped(&self) -> bool {
+        self.0.trust.lock().capped
+    }
+
+    /// When trust ends unless a renewal succeeds, even if it has been ended by other means.
+    pub(super) fn deadline(&self) -> Moment {
+        self.0.trust.lock().deadline
+    }
+
+    /// Records that the store accepted a request. If that news comes late, the lease stays lost.
+    pub(super) fn confirm(&self, sent: Moment, ttl: Duration) -> Result<(), Error> {
+        let mut trust = self.trust();
+        self.verdict(&trust)?;
+        let left = self.cap().map(|cap| cap.saturating_duration_since(sent.instant()));
+        trust.capped |= left.is_some_and(|left| left <= ttl);
+        let renewed = deadline(sent, left.map_or(ttl, |left| left.min(ttl)));
+        if renewed.remaining() > trust.deadline.remaining() {
+            trust.deadline = renewed;
+        }
+        trust.failure = None;
+        Ok(())
+    }
+
+    pub(super) fn record_failure(&self, error: Error) {
+        self.0.trust.lock().failure = Some(error);
+    }
+
+    /// Ends trust for every view. Fails, with the earlier reason, if it had already ended.
+    pub(super) fn end(&self, end: End) -> Result<(), Error> {
+        let mut trust = self.trust();
+        self.verdict(&trust)?;
+        self.finish(&mut trust, end);
+        Ok(())
+    }
+
+    /// The state as of now: whoever looks first notices that the deadline has passed.
+    fn trust(&self) -> MutexGuard<'_, Trust> {
+        let mut trust = self.0.trust.lock();
+        if trust.end.is_none() && trust.deadline.remaining().is_zero() {
+            self.finish(&mut trust, End::Expired);
+        }
+        trust
+    }
+
+    fn finish(&self, trust: &mut Trust, end: End) {
+        trust.end = Some(end);
+        self.0.ended.notify_waiters();
+        telemetry::hold_ended(self.0.granted.elapsed(), end != End::Released);
+        if end != End::Released {
+            let reason = self.reason(trust, end);
+            tracing::warn!(lock = self.name(), fence = self.fence(), reason, "lease lost");
+        }
+    }
+
+    fn verdict(&self, trust: &Trust) -> Result<(), Error> {
+        let Some(end) = trust.end else { return Ok(()) };
+        let message =
+            format!("the lease on {:?} is lost: {}", self.name(), self.reason(trust, end));
+        let error = Error::new(ErrorKind::Lost, message);
+        Err(match &trust.failure {
+            Some(failure) if end == End::Expired => error.with_source(failure.clone()),
+            _ => error,
+        })
+    }
+
+    fn reason(&self, trust: &Trust, end: End) -> String {
+        match (end, self.0.at_most.filter(|_| trust.capped), &trust.failure) {
+            (End::Released, ..) => "it was released".into(),
+            (End::Closed, ..) => "the client was closed".into(),
+            (End::NotHeld, ..) => "the store no longer has it (revoked, or its data lost)".into(),
+            (End::Expired, Some(most), _) => format!("it may be held for at most {}", human(most)),
+            (End::Expired, _, Some(failure)) => format!("renewing failed ({failure})"),
+            (End::Expired, ..) => "it was not renewed in time".into(),
+        }
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease")
+            .field("name", &self.name())
+            .field("fence", &self.fence())
+            .field("remaining", &self.remaining())
+            .finish()
+    }
+}
