@@ -1,1 +1,31 @@
-//! Leased, fenced, fair distributed locks that behave the same on every store.
+// Cargo gives the README's path from the manifest, and it differs once the crate is packaged.
+#![doc = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", env!("CARGO_PKG_README")))]
+//!
+//! # Features
+//!
+//! | Feature | Adds | Default |
+//! |---|---|---|
+//! | `memory` | The `memory` module and `memory://` | yes |
+//! | `redis` | The `redis` module and every Redis and Valkey URL | yes |
+//! | `sqlite` | The `sqlite` module and `sqlite://` | no |
+//! | `postgres` | The `postgres` module, `postgres://` and `postgresql://` | no |
+//! | `metrics` | Counters and histograms through the `metrics` crate | no |
+
+mod built_in;
+mod connector;
+mod scheme;
+
+pub use connector::{Connector, connect};
+pub use leasehold_api::*;
+#[cfg(feature = "memory")]
+#[doc(inline)]
+pub use leasehold_memory as memory;
+#[cfg(feature = "postgres")]
+#[doc(inline)]
+pub use leasehold_postgres as postgres;
+#[cfg(feature = "redis")]
+#[doc(inline)]
+pub use leasehold_redis as redis;
+#[cfg(feature = "sqlite")]
+#[doc(inline)]
+pub use leasehold_sqlite as sqlite;
