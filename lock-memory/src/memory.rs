@@ -56,6 +56,25 @@ impl MemoryBackend {
     pub fn new() -> Self {
         Self::default()
     }
+
+    /// Lets the fake change a lock behind its clients' backs, given the time and an unused fence.
+    pub(crate) fn tamper<T>(
+        &self,
+        name: &Name,
+        change: impl FnOnce(&mut LockState, Duration, Fence) -> T,
+    ) -> T {
+        let mut store = self.store.lock();
+        store.last_fence += 1;
+        let (now, fence) = (store.tick(), store.last_fence);
+        store.edit(name, |slot| change(&mut slot.state, now, fence))
+    }
+
+    /// Every lock that is in use, in name order.
+    pub(crate) fn snapshot(&self) -> Vec<LockInfo> {
+        let mut store = self.store.lock();
+        let now = store.tick();
+        store.locks.iter().map(|(name, slot)| slot.state.inspect(now, name.clone())).collect()
+    }
 }
 
 impl Store {
