@@ -1,5 +1,20 @@
 //! A conformance suite, fault proxy and history checker for Leasehold backends.
+//!
+//! - [`Suite`] turns a way to make clients of a store into named tests of every rule of
+//!   [`LockBackend`](leasehold_api::LockBackend).
+//! - [`Proxy`] breaks the link between a client and its server.
 
+mod case;
+mod cases;
+mod history;
+mod hooks;
+mod link;
 mod proxy;
+mod runner;
+mod suite;
+mod violation;
 
+pub use link::Link;
 pub use proxy::Proxy;
+pub use suite::{Suite, Suites};
+pub use violation::Violation;

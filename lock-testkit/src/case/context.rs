@@ -1,0 +1,190 @@
+//! One run of one case: its clients, its names, its measure of time and its record of calls.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use leasehold_api::backend::Name;
+use leasehold_api::limits::{MAX_NAME_BYTES, MAX_TTL, MIN_TTL};
+use leasehold_api::{Capabilities, Error, ErrorKind, LockBackend};
+use tokio::time::{Instant, timeout};
+
+use super::need::Need;
+use super::stop::{Checked, Excuse, Stop};
+use super::window::Window;
+use crate::history::History;
+use crate::hooks::{Backend, Hook, Hooks, Store};
+use crate::link::Link;
+use crate::violation::Violation;
+
+/// How long to wait for what a healthy store does at once.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A case as it is listed.
+pub(crate) struct Spec {
+    pub(crate) rule: &'static str,
+    pub(crate) name: &'static str,
+    pub(crate) needs: &'static [Need],
+    pub(crate) body: for<'a> fn(&'a Case<'a>) -> LocalBoxFuture<'a, Checked>,
+}
+
+impl Spec {
+    pub(crate) fn full_name(&self) -> String {
+        format!("{}::{}", self.rule.to_lowercase().replace('-', "_"), self.name)
+    }
+
+    pub(crate) fn runs_alone(&self) -> bool {
+        self.needs
+            .iter()
+            .any(|need| matches!(need, Need::Restart | Need::Failover | Need::Footprint))
+    }
+}
+
+/// Lists a module's cases as `"RULE" function [needs];`.
+macro_rules! cases {
+    ($($rule:literal $name:ident $([$($need:ident),*])?;)*) => {
+        pub(super) const CASES: &[$crate::case::Spec] = &[$($crate::case::Spec {
+            rule: $rule,
+            name: stringify!($name),
+            needs: &[$($($crate::case::Need::$need),*)?],
+            body: |case| Box::pin($name(case)),
+        }),*];
+    };
+}
+pub(crate) use cases;
+
+pub(crate) struct Case<'a> {
+    pub(crate) rule: &'static str,
+    pub(crate) hooks: &'a Hooks,
+    /// Narrowed to the client's own limits.
+    pub(crate) can: Capabilities,
+    pub(crate) history: History,
+    /// The client that acts, and the client that contends with it.
+    pub(crate) clients: [Backend; 2],
+    /// Starts every name, so that cases can share a store with each other and with anything else.
+    pub(crate) id: String,
+    store: &'a Store,
+    stretch: u32,
+}
+
+impl Case<'_> {
+    pub(crate) async fn run(spec: &Spec, hooks: &Hooks, store: &Store, stretch: u32) -> Checked {
+        let first = reach((hooks.connect)(store)).await?;
+        if let Some(reason) = spec.needs.iter().find_map(|need| need.undeclared(&first)) {
+            return Err(Stop::Skip(reason));
+        }
+        let (declared, history) = (first.capabilities(), History::new());
+        let can = declared
+            .with_min_ttl(declared.min_ttl().max(MIN_TTL))
+            .with_max_ttl(declared.max_ttl().min(MAX_TTL))
+            .with_max_name_bytes(declared.max_name_bytes().min(MAX_NAME_BYTES));
+        let clients = [first, reach((hooks.connect)(store)).await?]
+            .map(|client| Arc::new(history.record(client)) as Backend);
+        // Not `fastrand`, which an author's test may have seeded.
+        let id = leasehold_api::backend::Owner::random().token()[20..].to_owned();
+        let case = Case { rule: spec.rule, hooks, can, history, clients, id, store, stretch };
+
+        let (started, limit) = (Instant::now(), PATIENCE * 6 + case.short() * 60);
+        let checked = timeout(limit, (spec.body)(&case)).await.unwrap_or_else(|_| {
+            Err(case.broken("the case to finish", format!("it was still running after {limit:?}")))
+        });
+        (checked.excused_after(started + crate::history::at_least(case.long())))
+            .map_err(|stop| stop.with_detail(&case.history.latest_calls()))?;
+        // A store may forget its holds in a restart or a failover, which the model does not allow.
+        if spec.runs_alone() { Ok(()) } else { case.history.check().map_err(Stop::Broken) }
+    }
+
+    /// A TTL that the case can wait out.
+    pub(crate) fn short(&self) -> Duration {
+        let wanted = (Duration::from_millis(300) * self.stretch).min(self.can.max_ttl() / 5);
+        wanted.max(self.can.ttl_step()).max(self.can.min_ttl()).min(self.can.max_ttl())
+    }
+
+    /// A TTL of `count` short ones, or the longest that the store takes.
+    pub(crate) fn shorts(&self, count: u32) -> Duration {
+        (self.short() * count).min(self.can.max_ttl())
+    }
+
+    /// A TTL that outlasts the case. If it turns out not to, the case's failure is only a doubt.
+    pub(crate) fn long(&self) -> Duration {
+        (self.short() * 20).max(Duration::from_secs(60)).min(self.can.max_ttl())
+    }
+
+    pub(crate) fn window(&self, sent: Instant, length: Duration) -> Window {
+        Window::new(sent, length, self.can.ttl_step())
+    }
+
+    pub(crate) fn name(&self, suffix: impl Display) -> Name {
+        Name::new(format!("{}{suffix}", self.id)).expect("cases use valid names")
+    }
+
+    /// A new client whose calls are not recorded.
+    pub(crate) async fn connect(&self) -> Checked<Backend> {
+        reach((self.hooks.connect)(self.store)).await
+    }
+
+    /// The two usual clients and two new ones.
+    pub(crate) async fn four_clients(&self) -> Checked<Vec<Backend>> {
+        let mut clients = self.clients.to_vec();
+        for _ in 0..2 {
+            clients.push(Arc::new(self.history.record(self.connect().await?)));
+        }
+        Ok(clients)
+    }
+
+    /// A new client, and the link that cuts it off.
+    pub(crate) async fn linked(&self) -> Checked<(Backend, Box<dyn Link>)> {
+        let connect = self.hooks.link.as_ref().expect("the case lists `Link` as a need");
+        let (client, link) = reach(connect(self.store)).await?;
+        Ok((Arc::new(self.history.record(client)), link))
+    }
+
+    /// Calls a hook outside the runtime, because it may block or start a runtime of its own.
+    pub(crate) fn call_hook<T: Send>(&self, hook: Option<&Hook<T>>) -> T {
+        let (hook, store) = (hook.expect("the case lists the hook as a need"), self.store);
+        if self.hooks.paused_time {
+            return hook(store);
+        }
+        let outcome = std::thread::scope(|scope| scope.spawn(|| hook(store)).join());
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    /// Awaits a call to a store that is up.
+    pub(crate) async fn answer<T>(
+        &self,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Checked<T> {
+        let failed = |happened| self.broken("an answer from a store that is up", happened);
+        match timeout(PATIENCE, call).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(error)) => {
+                let stop = failed(format!("the call failed as {:?}: {error}", error.kind()));
+                let slow = [ErrorKind::Unavailable, ErrorKind::Lost].contains(&error.kind());
+                Err(if slow { stop.doubtful() } else { stop })
+            }
+            Err(_) => Err(failed(format!("no reply came within {PATIENCE:?}")).doubtful()),
+        }
+    }
+
+    pub(crate) fn broken(&self, expected: impl Into<String>, happened: impl Into<String>) -> Stop {
+        Stop::Broken(Violation::new(self.rule, expected, happened))
+    }
+
+    pub(crate) fn ensure(&self, holds: bool, expected: &str, happened: impl Display) -> Checked {
+        if holds { Ok(()) } else { Err(self.broken(expected, happened.to_string())) }
+    }
+
+    pub(crate) fn ensure_eq<T>(&self, what: &str, expected: T, actual: T) -> Checked
+    where
+        T: PartialEq + std::fmt::Debug,
+    {
+        let expectation = format!("{what} to be {expected:?}");
+        self.ensure(expected == actual, &expectation, format_args!("it was {actual:?}"))
+    }
+}
+
+async fn reach<T>(connect: impl Future<Output = Result<T, Error>>) -> Checked<T> {
+    let failed = |cause: &dyn Display| Stop::NoStore(format!("connecting failed: {cause}"));
+    timeout(PATIENCE, connect).await.map_err(|late| failed(&late))?.map_err(|error| failed(&error))
+}

@@ -1,0 +1,17 @@
+//! The vocabulary that cases are written in.
+//!
+//! No case assumes that the machine is fast. A check on time compares the moments when calls were
+//! sent and answered, and a failure that a stall could explain is a [`Stop::Doubt`], which makes
+//! the case run again with longer leases.
+
+mod claim;
+mod context;
+mod need;
+mod stop;
+mod window;
+
+pub(crate) use claim::{Claim, Hold};
+pub(crate) use context::{Case, PATIENCE, Spec, cases};
+pub(crate) use need::Need;
+pub(crate) use stop::{Checked, Excuse, Stop};
+pub(crate) use window::Window;

@@ -1,0 +1,8 @@
+//! Records calls from any number of clients, and checks them against a model of the contract.
+
+mod call;
+mod recorder;
+mod tolerance;
+
+pub use recorder::History;
+pub(crate) use tolerance::{at_least, at_most};
