@@ -6,12 +6,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::time::Instant;
+use tokio::sync::Semaphore;
+use tokio::task::coop::unconstrained;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::Instrument;
 
 use super::clock::human;
 use super::lease::{End, Lease};
@@ -22,6 +26,9 @@ use crate::{Error, ErrorKind};
 
 /// A background release gives up after this long, even if the hold has not lapsed by then.
 const LONGEST_CLEAN_UP: Duration = Duration::from_secs(300);
+/// How many background releases may be retrying at once. In an outage every failed attempt leaves
+/// one, and without a bound they would multiply the load on a store that is trying to come back.
+const RETRY_TURNS: usize = 64;
 
 /// What the clones of a client and their guards share.
 #[derive(Debug)]
@@ -32,6 +39,9 @@ pub(super) struct Client {
     unsettled: TaskTracker,
     /// Why the latest background release has not got through.
     last_failure: Mutex<Option<Error>>,
+    /// Why the store would not release a hold during `close`.
+    refusal: Mutex<Option<Error>>,
+    retry_turns: Semaphore,
 }
 
 impl Client {
@@ -41,6 +51,8 @@ impl Client {
             closed: CancellationToken::new(),
             unsettled: TaskTracker::new(),
             last_failure: Mutex::new(None),
+            refusal: Mutex::new(None),
+            retry_turns: Semaphore::new(RETRY_TURNS),
         }
     }
 
@@ -53,6 +65,8 @@ impl Client {
     }
 
     pub(super) async fn close(self: &Arc<Self>) -> Result<(), Error> {
+        // Keeps a second `close` waiting while the leases are neither tracked nor yet claimed.
+        let handing_over = self.unsettled.token();
         self.closed.cancel();
         let leases = self.scheduler.close();
         for (lease, _) in &leases {
@@ -62,6 +76,7 @@ impl Client {
             let (name, owner) = lease.identity();
             drop(Claim::new(self, name, owner, Duration::ZERO).for_lease(&lease, keep_until));
         }
+        drop(handing_over);
         self.unsettled.close();
         // One call that is under way, and the release that undoes it.
         let limit = self.store().call_timeout * 2;
@@ -74,7 +89,8 @@ impl Client {
                 ),
             );
             self.last_failure.lock().take().into_iter().fold(error, Error::with_source)
-        })
+        })?;
+        self.refusal.lock().clone().map_or(Ok(()), Err)
     }
 }
 
@@ -85,13 +101,15 @@ pub(super) fn closed() -> Error {
 #[derive(Debug)]
 pub(super) struct Claim {
     pub(super) client: Arc<Client>,
-    /// Lets a guard be dropped on a thread that has no runtime.
+    /// Where the claim was made, which is known to have timers. A guard may be dropped elsewhere.
     runtime: Handle,
     name: Name,
     owner: Owner,
     /// How long what the owner has may last in the store, if nothing more is sent.
     lifetime: Duration,
     keep_until: Option<Instant>,
+    /// Whether there was a lease, and not only an attempt.
+    was_held: bool,
     /// Present while a drop must release, which is also while `close` waits for this claim.
     duty: Option<TaskTrackerToken>,
 }
@@ -105,6 +123,7 @@ impl Claim {
             owner,
             lifetime,
             keep_until: None,
+            was_held: false,
             duty: Some(client.unsettled.token()),
         }
     }
@@ -124,45 +143,72 @@ impl Claim {
             // A renewal may be on its way, so the deadline alone is no bound.
             lifetime: lease.deadline().remaining() + lease.ttl(),
             keep_until,
+            was_held: true,
             duty: self.duty.take().or_else(|| Some(self.client.unsettled.token())),
         }
     }
 
     /// Makes one attempt to release.
     pub(super) async fn release(&mut self) -> Result<Release, Error> {
-        let store = self.client.store();
-        let request = request(&self.name, self.owner, self.keep_until);
-        let answer =
-            store.call("release", store.call_timeout, store.backend.release(request)).await;
+        let answer = release(self.client.store(), &self.name, self.owner, self.keep_until).await;
         answer.inspect(|_| self.duty = None)
+    }
+
+    /// Releases, with retries for as long as there may be something to release.
+    fn clean_up(&self, duty: TaskTrackerToken) -> impl Future<Output = ()> + Send + use<> {
+        let (client, name) = (self.client.clone(), self.name.clone());
+        let Self { owner, lifetime, keep_until, was_held, .. } = *self;
+        async move {
+            let (_duty, store) = (duty, client.store());
+            let give_up = Instant::now() + lifetime.min(LONGEST_CLEAN_UP);
+            let Err(mut error) = release(store, &name, owner, keep_until).await else { return };
+            let mut backoff = store.backoff(Duration::from_secs(1));
+            while error.kind() == ErrorKind::Unavailable && Instant::now() < give_up {
+                *client.last_failure.lock() = Some(error.clone());
+                let Ok(_turn) = timeout_at(give_up, client.retry_turns.acquire()).await else {
+                    break;
+                };
+                let Err(again) = release(store, &name, owner, keep_until).await else { return };
+                error = again;
+                // The pause comes after a failure, so the line drains at once when the store is back.
+                if error.kind() == ErrorKind::Unavailable {
+                    tokio::time::sleep(backoff.pause()).await;
+                }
+            }
+            tracing::warn!(lock = %name, %error, "not released: any hold will lapse");
+            if was_held && error.kind() != ErrorKind::Unavailable && client.closed.is_cancelled() {
+                *client.refusal.lock() = Some(error.reword(|cause| {
+                    format!("closing could not release {name:?}: {cause}; that hold lapses")
+                }));
+            }
+        }
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
         let Some(duty) = self.duty.take() else { return };
-        let (client, name, owner) = (self.client.clone(), self.name.clone(), self.owner);
-        let (patience, keep_until) = (self.lifetime.min(LONGEST_CLEAN_UP), self.keep_until);
-        let runtime = Handle::try_current().unwrap_or_else(|_| self.runtime.clone());
-        runtime.spawn(async move {
-            let (_duty, store, started) = (duty, client.store(), Instant::now());
-            let mut backoff = store.backoff(Duration::from_secs(1));
-            loop {
-                let call = store.backend.release(request(&name, owner, keep_until));
-                let Err(error) = store.call("release", store.call_timeout, call).await else {
-                    return;
-                };
-                if error.kind() != ErrorKind::Unavailable || started.elapsed() >= patience {
-                    return tracing::warn!(lock = %name, %error, "not released: any hold will lapse");
-                }
-                *client.last_failure.lock() = Some(error);
-                tokio::time::sleep(backoff.pause()).await;
-            }
-        });
+        let elsewhere = Handle::try_current().ok().filter(|here| here.id() != self.runtime.id());
+        let spare = elsewhere.map(|here| (here, duty.clone()));
+        let task = self.runtime.spawn(self.clean_up(duty));
+        // A runtime that has shut down cancels the task inside `spawn`.
+        if let Some((here, duty)) = spare
+            && let Some(Err(_)) = unconstrained(task).now_or_never()
+        {
+            here.spawn(self.clean_up(duty));
+        }
     }
 }
 
-fn request(name: &Name, owner: Owner, keep_until: Option<Instant>) -> ReleaseRequest {
+async fn release(
+    store: &Store,
+    name: &Name,
+    owner: Owner,
+    keep_until: Option<Instant>,
+) -> Result<Release, Error> {
     let keep_for = keep_until.map(|until| until.saturating_duration_since(Instant::now()));
-    ReleaseRequest::new(name.clone(), owner).with_keep_for(keep_for.unwrap_or_default())
+    let request =
+        ReleaseRequest::new(name.clone(), owner).with_keep_for(keep_for.unwrap_or_default());
+    let call = store.call("release", store.call_timeout, store.backend.release(request));
+    call.instrument(tracing::debug_span!("release", lock = %name)).await
 }

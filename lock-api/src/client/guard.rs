@@ -72,8 +72,7 @@ impl Guard {
         };
         store.check_ttl("the TTL", ttl).map_err(failed)?;
         self.lease.set_ttl(ttl);
-        let renewal = self.claim.client.scheduler.renew(self.id, &self.lease, store.call_timeout);
-        renewal.await.map_err(failed)
+        self.claim.client.scheduler.renew(self.id, &self.lease).await.map_err(failed)
     }
 
     /// Releases the lock. Every view of the lease is lost before the store is told.

@@ -4,6 +4,7 @@
 //! and send [`Lease::fence`] with each write.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +19,9 @@ use crate::{Error, ErrorKind};
 
 /// Timers stop while the machine is suspended, so a watcher looks at the clocks this often.
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The fences that a grant can have.
+pub(super) const FENCES: RangeInclusive<Fence> = 1..=i64::MAX.unsigned_abs();
 
 /// A cheap, cloneable view of a held lock.
 ///
@@ -166,8 +170,12 @@ impl Lease {
         Ok(())
     }
 
+    /// Notes why a renewal failed. The reason for a loss does not change afterwards.
     pub(super) fn record_failure(&self, error: Error) {
-        self.0.trust.lock().failure = Some(error);
+        let mut trust = self.0.trust.lock();
+        if trust.end.is_none() {
+            trust.failure = Some(error);
+        }
     }
 
     /// Ends trust for every view. Fails, with the earlier reason, if it had already ended.

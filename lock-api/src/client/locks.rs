@@ -7,17 +7,19 @@ use std::time::Duration;
 use super::admin::{self, Listing};
 use super::claim::Client;
 use super::clock::human;
+use super::lease::FENCES;
 use super::lock::Lock;
 use super::multi::MultiLock;
 use super::store::Store;
-use crate::Error;
 use crate::backend::{Capabilities, Fence, LockBackend, LockInfo, Release, RevokeRequest};
 use crate::limits::MAX_TTL;
+use crate::{Error, ErrorKind};
 
 /// A client of one lock store. Clones are cheap and share everything.
 ///
 /// Its futures run on a tokio runtime with timers enabled. Renewals run as tasks on that runtime,
-/// so a lease is lost if the runtime is blocked or shut down for most of a TTL.
+/// so a lease is lost if the runtime is blocked or shut down for most of a TTL. A program with
+/// several runtimes at once needs a client for each.
 #[derive(Clone)]
 pub struct Locks {
     client: Arc<Client>,
@@ -72,7 +74,8 @@ impl Locks {
     ///
     /// # Errors
     ///
-    /// `Unsupported` if the backend has no admin view. After `Unavailable` it may have taken effect.
+    /// `Invalid` for a number that no grant can have, and `Unsupported` if the backend has no admin
+    /// view. After `Unavailable` it may have taken effect.
     pub async fn revoke(&self, name: impl AsRef<str>, fence: Fence) -> Result<bool, Error> {
         self.end_grants(RevokeRequest::new(self.client.store().name(name.as_ref())?, fence)).await
     }
@@ -89,8 +92,19 @@ impl Locks {
 
     async fn end_grants(&self, request: RevokeRequest) -> Result<bool, Error> {
         let doing = || format!("revoking {:?}", request.name());
-        let answer =
-            admin::call(&self.client, doing, |admin| admin.revoke(request.clone())).await?;
+        if let Some(fence) = request.fence().filter(|fence| !FENCES.contains(fence)) {
+            let (doing, greatest) = (doing(), FENCES.end());
+            return Err(Error::invalid(format!(
+                "{doing} was not attempted: the fence is {fence}, and must be from 1 to {greatest}"
+            )));
+        }
+        let answer = admin::call(&self.client, doing, |admin| admin.revoke(request.clone())).await;
+        let answer = answer.map_err(|error| match error.kind() {
+            ErrorKind::Unavailable => {
+                error.reword(|said| format!("{said}; it may have taken effect"))
+            }
+            _ => error,
+        })?;
         let revoked = answer != Release::NotHeld;
         tracing::info!(lock = %request.name(), fence = request.fence(), revoked, "revocation");
         Ok(revoked)
@@ -112,7 +126,8 @@ impl Locks {
     ///
     /// # Errors
     ///
-    /// `Unavailable` if that takes more than twice the call timeout. Those holds then lapse.
+    /// `Unavailable` if that takes more than twice the call timeout, or the error with which the
+    /// store refused a release. Those holds then lapse.
     pub async fn close(&self) -> Result<(), Error> {
         self.client.close().await
     }

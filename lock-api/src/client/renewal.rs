@@ -5,16 +5,20 @@
 //! turns lost by the clock alone.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use super::clock::Moment;
 use super::lease::{End, Lease};
-use super::store::{Store, nearest_ttl};
+use super::store::{Store, nearest_ttl, no_reply};
 use crate::Error;
 use crate::backend::{RenewRequest, Renewal};
 
@@ -94,19 +98,19 @@ impl Scheduler {
     }
 
     /// Makes one attempt to renew, and books the next visit if it succeeds.
-    pub(super) async fn renew(
-        self: &Arc<Self>,
-        id: LeaseId,
-        lease: &Lease,
-        limit: Duration,
-    ) -> Result<(), Error> {
+    pub(super) async fn renew(self: &Arc<Self>, id: LeaseId, lease: &Lease) -> Result<(), Error> {
+        let span = tracing::debug_span!("renew", lock = %lease.name(), fence = lease.fence());
+        self.attempt(id, lease).instrument(span).await
+    }
+
+    async fn attempt(self: &Arc<Self>, id: LeaseId, lease: &Lease) -> Result<(), Error> {
         lease.check()?;
         let (store, sent) = (&self.store, Moment::now());
         let left = lease.cap().map(|cap| cap.saturating_duration_since(sent.instant()));
         let ttl = nearest_ttl(&store.capabilities, lease.ttl().min(left.unwrap_or(Duration::MAX)));
         let (name, owner) = lease.identity();
         let call = store.backend.renew(RenewRequest::new(name, owner, lease.fence(), ttl));
-        match store.call("renew", limit, call).await {
+        match store.call("renew", store.call_timeout, call).await {
             Ok(Renewal::Renewed(_)) => {
                 lease.confirm(sent, ttl)?;
                 tracing::trace!(lock = lease.name(), fence = lease.fence(), "renewed");
@@ -178,12 +182,25 @@ impl Scheduler {
     }
 
     async fn renew_until_lost(self: Arc<Self>, id: LeaseId, lease: Lease) {
-        let mut backoff = self.store.backoff((lease.ttl() / 10).min(Duration::from_secs(1)));
-        // Half of the time left, so that a call that is never answered leaves room for another.
-        while self.renew(id, &lease, self.store.limit_within(lease.remaining() / 2)).await.is_err()
-            && lease.check().is_ok()
-        {
-            tokio::time::sleep(backoff.pause()).await;
+        let tenth = lease.ttl() / 10;
+        let mut backoff = self.store.backoff(tenth.min(Duration::from_secs(1)));
+        // A silent call may be lost or only slow, so it is joined by another and not replaced.
+        let mut calls = FuturesUnordered::new();
+        while lease.check().is_ok() {
+            calls.push(self.renew(id, &lease));
+            let patience = (lease.remaining() / 2).max(tenth.min(lease.remaining()));
+            match tokio::time::timeout(patience, calls.next()).await {
+                Ok(Some(Err(_))) => {
+                    let succeeded = calls.by_ref().any(|result| ready(result.is_ok()));
+                    let next_try = Instant::now() + backoff.pause();
+                    if tokio::time::timeout_at(next_try, succeeded).await == Ok(true) {
+                        return;
+                    }
+                    tokio::time::sleep_until(next_try).await;
+                }
+                Ok(_) => return,
+                Err(_) => lease.record_failure(no_reply(patience)),
+            }
         }
     }
 }

@@ -56,9 +56,8 @@ impl Store {
         limit: Duration,
         call: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let answer = tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
-            Err(Error::new(ErrorKind::Unavailable, format!("no reply within {}", human(limit))))
-        });
+        let answer =
+            tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(no_reply(limit)));
         answer.inspect_err(|error| {
             tracing::debug!(operation, %error, "a call to the lock store failed");
             telemetry::store_failed(operation);
@@ -83,6 +82,10 @@ impl Store {
         let (ttl, min, max) = (human(ttl), human(min), human(max));
         Err(Error::invalid(format!("{what} is {ttl}, and this store takes {min} to {max}")))
     }
+}
+
+pub(super) fn no_reply(limit: Duration) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("no reply within {}", human(limit)))
 }
 
 /// The TTL within the store's bounds that is closest to `ttl`.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -11,7 +12,7 @@ use super::backoff::Backoff;
 use super::claim::{Claim, Client, closed};
 use super::clock::{Moment, human};
 use super::guard::Guard;
-use super::lease::{Lease, deadline};
+use super::lease::{FENCES, Lease, deadline};
 use super::telemetry;
 use super::terms::Terms;
 use crate::backend::{AcquireRequest, Attempt, Busy, Grant, Name, Owner, Wake, Wakeup};
@@ -21,6 +22,8 @@ const PLACE_LIFETIME: Duration = Duration::from_secs(5);
 const PLACE_REFRESH: Duration = Duration::from_secs(1);
 /// The longest pause between attempts when the backend offers no wake-up.
 const LONGEST_POLL: Duration = Duration::from_millis(200);
+/// After this many wake-ups in a row that had resolved on arrival, they are ignored for polling.
+const MOST_STALE_WAKEUPS: u32 = 3;
 
 /// How long an acquisition may wait.
 #[derive(Clone, Copy, Debug)]
@@ -62,6 +65,8 @@ pub(super) async fn acquire(
     let refused = |error: Error| {
         error.reword(|cause| format!("acquiring {name:?} was not attempted: {cause}"))
     };
+    // A store that answers at once would let a loop of calls starve every other task.
+    tokio::task::coop::consume_budget().await;
     terms.check(store).and_then(|()| client.check_open()).map_err(refused)?;
 
     let ttl = terms.first_ttl(store);
@@ -74,7 +79,8 @@ pub(super) async fn acquire(
     let claim = Claim::new(client, name.clone(), request.owner(), ttl.max(PLACE_LIFETIME));
     let started = Instant::now();
     let span = tracing::debug_span!("acquire", lock = %name, mode = %terms.mode);
-    let result = Acquisition { claim, request, terms, patience }.run().instrument(span).await;
+    let acquisition = Acquisition { claim, request, terms, patience, stale_wakeups: 0 };
+    let result = acquisition.run().instrument(span).await;
 
     let outcome = match &result {
         Ok(Some(_)) => "acquired",
@@ -102,6 +108,7 @@ struct Acquisition<'a> {
     request: AcquireRequest,
     terms: &'a Terms,
     patience: Patience,
+    stale_wakeups: u32,
 }
 
 impl Acquisition<'_> {
@@ -110,12 +117,17 @@ impl Acquisition<'_> {
         let (store, ttl) = (client.store(), self.request.ttl());
         let mut polls = store.backoff(LONGEST_POLL);
         let mut retries = store.backoff(PLACE_REFRESH);
-        let mut down_since = None;
+        let mut down_since: Option<Instant> = None;
+        // Whether the store may have something of this owner's even though it answers `Busy`.
+        let mut in_doubt = self.request.place().is_some();
         let mut confirming = false;
         loop {
+            let outage_left = |since: Instant| store.outage_timeout.saturating_sub(since.elapsed());
             let limit = match self.patience {
                 Patience::OneAttempt => store.call_timeout,
-                waiting => store.limit_within(waiting.left()),
+                waiting => store.limit_within(
+                    waiting.left().min(down_since.map_or(Duration::MAX, outage_left)),
+                ),
             };
             let sent = Moment::now();
             let call = store.backend.acquire(self.request.clone());
@@ -128,7 +140,7 @@ impl Acquisition<'_> {
                         Some(handed_over) => Ok(handed_over),
                         None if !self.patience.left().is_zero() => continue,
                         None => {
-                            if matches!(self.patience, Patience::OneAttempt) {
+                            if !in_doubt {
                                 self.claim.discharge();
                             }
                             return Ok(None);
@@ -150,8 +162,9 @@ impl Acquisition<'_> {
                 Err(error) if error.kind() == ErrorKind::Unavailable => error,
                 Err(error) => return Err(error),
             };
-            let down_for = down_since.get_or_insert(sent.instant()).elapsed();
-            let left = store.outage_timeout.saturating_sub(down_for).min(self.patience.left());
+            (in_doubt, confirming) = (true, false);
+            let left =
+                outage_left(*down_since.get_or_insert(sent.instant())).min(self.patience.left());
             let pause = retries.pause();
             self.sleep(pause.min(left), None).await?;
             if pause >= left {
@@ -162,11 +175,25 @@ impl Acquisition<'_> {
 
     /// Sleeps until another attempt is worthwhile, or the lock is handed over.
     async fn wait_for_turn(
-        &self,
+        &mut self,
         mut busy: Busy,
         polls: &mut Backoff,
     ) -> Result<Option<Grant>, Error> {
-        let wakeup = busy.take_wakeup();
+        let mut wakeup = busy.take_wakeup();
+        match wakeup.as_mut().map(FutureExt::now_or_never) {
+            Some(Some(Wake::Granted(grant))) => return Ok(Some(grant)),
+            Some(Some(Wake::Retry)) if self.stale_wakeups < MOST_STALE_WAKEUPS => {
+                self.stale_wakeups += 1;
+                return Ok(None);
+            }
+            // A backend whose channel is broken may say so every time, and must not be hammered.
+            Some(Some(Wake::Retry)) => wakeup = None,
+            Some(None) => {
+                self.stale_wakeups = 0;
+                polls.reset();
+            }
+            None => {}
+        }
         let poll = if wakeup.is_some() { PLACE_REFRESH } else { polls.pause() };
         let hint = busy.retry_after().unwrap_or(Duration::MAX).max(Duration::from_millis(1));
         Ok(match self.sleep(poll.min(hint).min(self.patience.left()), wakeup).await? {
@@ -190,7 +217,7 @@ impl Acquisition<'_> {
     fn into_guard(self, grant: &Grant, sent: Moment) -> Result<Guard, Error> {
         let Self { claim, request, terms, .. } = self;
         let (fence, ttl) = (grant.fence(), request.ttl());
-        if !(1..=i64::MAX.unsigned_abs()).contains(&fence) {
+        if !FENCES.contains(&fence) {
             let message = format!("the backend gave the fence {fence}, which is out of range");
             return Err(Error::new(ErrorKind::Store, message));
         }
