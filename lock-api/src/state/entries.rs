@@ -1,6 +1,7 @@
 //! One lock's entries, indexed so that no step costs time in proportion to their number.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::backend::{Claimant, Fence, Mode, Owner};
@@ -71,6 +72,8 @@ pub(super) struct Entries {
     queue_lapses: BTreeSet<(Duration, Owner)>,
     occupant_lapses: BTreeSet<(Duration, Owner)>,
     occupant_limits: BTreeSet<(u32, Owner)>,
+    /// The tickets of places that were left in storage.
+    pub(super) gap: Option<RangeInclusive<u64>>,
 }
 
 impl Entries {
@@ -112,7 +115,14 @@ impl Entries {
     }
 
     pub(super) fn next_ticket(&self) -> u64 {
-        self.queue.last().map_or(1, |(ticket, _)| ticket.saturating_add(1))
+        let loaded = self.queue.last().map(|(ticket, _)| ticket);
+        let last = loaded.max(self.gap.as_ref().map(RangeInclusive::end));
+        last.map_or(1, |ticket| ticket.saturating_add(1))
+    }
+
+    pub(super) fn reached_gap(&self) -> bool {
+        let head = self.queue.first().map(|(ticket, _)| ticket);
+        self.gap.as_ref().is_some_and(|gap| head.is_none_or(|ticket| ticket >= gap.start()))
     }
 
     pub(super) fn first_to_lapse(&self) -> Option<(Duration, Owner)> {

@@ -1,5 +1,6 @@
 //! The transitions. The Redis backend's `queue.lua` is the same rule, and a test compares the two.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::entries::{Entries, Entry, Standing};
@@ -161,6 +162,19 @@ impl LockState {
     /// When the next entry lapses. `None` means that there are none, and the state can be dropped.
     pub fn next_lapse(&self) -> Option<Duration> {
         self.entries.first_to_lapse().map(|(until, _)| until)
+    }
+
+    /// Declares that places with these tickets, from just past the window to the end of the queue,
+    /// may not have been loaded. An empty range means that the whole queue was.
+    #[must_use]
+    pub fn with_gap(mut self, tickets: RangeInclusive<u64>) -> Self {
+        self.entries.gap = Some(tickets).filter(|tickets| !tickets.is_empty());
+        self
+    }
+
+    /// Whether the queue has moved past the window, so that the answers and changes are void.
+    pub fn reached_gap(&self) -> bool {
+        self.entries.reached_gap()
     }
 
     fn settle(&mut self, now: Duration) {

@@ -25,13 +25,18 @@
 //! # Loading part of a lock
 //!
 //! A store need not load a long queue for each call. Load every entry that is not
-//! [`Queued`](Standing::Queued), the caller's own, the last of the queue, and a window of live ones
-//! from its front. The result is right if the window was the whole queue, or if
-//! [`head`](LockState::head) is still inside the window afterwards. Otherwise start again with a
-//! wider window.
+//! [`Queued`](Standing::Queued), the callers' own, and a window from the front of the queue, lapsed
+//! places included. Declare the rest with [`LockState::with_gap`], and apply any number of calls.
+//! If [`LockState::reached_gap`] is true afterwards, start again with a wider window.
+//!
+//! Renewals need only their callers' entries.
 
 mod entries;
 mod machine;
+mod operation;
+mod row;
 
 pub use entries::{Entry, Standing};
 pub use machine::{Changes, LockState};
+pub use operation::{Answer, Operation};
+pub use row::Row;

@@ -1,0 +1,100 @@
+//! The contract, carried out by passing each call to the worker.
+
+use std::fmt;
+
+use leasehold_api::backend::{
+    AcquireRequest, Attempt, ListRequest, LockAdmin, Name, Release, ReleaseRequest, RenewRequest,
+    Renewal, RevokeRequest,
+};
+use leasehold_api::state::Operation;
+use leasehold_api::{Capabilities, Error, LockBackend, LockInfo, Page, Reach, async_trait};
+
+use crate::database::Database;
+use crate::settings::Settings;
+use crate::url;
+use crate::worker::Handle;
+
+/// A lock store in a SQLite file, with every capability. Clones share one connection and thread.
+#[derive(Clone)]
+pub struct SqliteBackend {
+    worker: Handle,
+    settings: Settings,
+    durable: bool,
+}
+
+impl SqliteBackend {
+    /// Opens `sqlite://PATH`, creating the file and its tables if need be.
+    ///
+    /// The options are `table=NAME`, `synchronous=full|normal` and `busy_timeout=DURATION`.
+    ///
+    /// # Errors
+    ///
+    /// - `Invalid` for a malformed URL, a missing folder, or a file that is not a database.
+    /// - `Denied` if the file or its folder cannot be written.
+    /// - `Unsupported` if the tables are of a newer version.
+    /// - `Unavailable` if another process keeps the file locked for the whole busy timeout.
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        Self::open(url::parse(url)?).await
+    }
+
+    pub(crate) async fn open(settings: Settings) -> Result<Self, Error> {
+        let settings = settings.checked()?;
+        let worker = Handle::spawn(settings.clone())?;
+        let durable = worker.read(|database| Ok(database.is_durable())).await?;
+        Ok(Self { worker, settings, durable })
+    }
+}
+
+#[async_trait]
+impl LockBackend for SqliteBackend {
+    async fn acquire(&self, request: AcquireRequest) -> Result<Attempt, Error> {
+        self.worker.write(Operation::Acquire(request)).await?.try_into()
+    }
+
+    async fn renew(&self, request: RenewRequest) -> Result<Renewal, Error> {
+        self.worker.write(Operation::Renew(request)).await?.try_into()
+    }
+
+    async fn release(&self, request: ReleaseRequest) -> Result<Release, Error> {
+        self.worker.write(Operation::Release(request)).await?.try_into()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+            .with_reach(Reach::Host)
+            .with_survives_restart(self.durable)
+            .with_fair_queue(true)
+            .with_shared_holds(true)
+            .with_counted_holds(true)
+    }
+
+    fn admin(&self) -> Option<&dyn LockAdmin> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl LockAdmin for SqliteBackend {
+    async fn inspect(&self, name: Name) -> Result<LockInfo, Error> {
+        self.worker.read(move |database| database.inspect(name.clone())).await
+    }
+
+    async fn list(&self, request: ListRequest) -> Result<Page, Error> {
+        self.worker.read(move |database| database.list(&request)).await
+    }
+
+    async fn revoke(&self, request: RevokeRequest) -> Result<Release, Error> {
+        self.worker.write(Operation::Revoke(request)).await?.try_into()
+    }
+
+    async fn warnings(&self) -> Result<Vec<String>, Error> {
+        self.worker.read(Database::warnings).await
+    }
+}
+
+impl fmt::Debug for SqliteBackend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { path, table, .. } = &self.settings;
+        f.debug_struct("SqliteBackend").field("path", path).field("table", table).finish()
+    }
+}

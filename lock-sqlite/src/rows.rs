@@ -1,0 +1,244 @@
+//! Moves one lock between its rows and the state machine. Every statement on the tables is here.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use leasehold_api::backend::{ListRequest, Name, Owner};
+use leasehold_api::state::{Answer, Entry, LockState, Operation, Row, Standing};
+use leasehold_api::{Error, ErrorKind, Fence, LockInfo, Page};
+use rusqlite::{Connection, OptionalExtension, Params, params};
+
+use crate::errors::Failure;
+use crate::schema::{Schema, VERSION, check_version};
+
+/// Places loaded beyond one for each operation. Only a rush of readers or lapses needs more.
+const SPARE_WINDOW: usize = 2;
+/// The most lapsed rows that one sweep deletes.
+const SWEEP_ROWS: usize = 5_000;
+
+/// The statements, with the tables' names filled in.
+#[derive(Debug)]
+pub(crate) struct Rows {
+    own: String,
+    occupants: String,
+    front: String,
+    last_ticket: String,
+    all: String,
+    names: String,
+    put: String,
+    delete: String,
+    wake: String,
+    woken: String,
+    sweep: String,
+    read_fence: String,
+    write_fence: String,
+}
+
+/// What some operations on one lock came to. Nothing is written yet.
+pub(crate) struct Decision {
+    pub(crate) lock: LockState,
+    pub(crate) answers: Vec<Answer>,
+}
+
+impl Rows {
+    pub(crate) fn new(schema: &Schema) -> Self {
+        let columns = "owner, ticket, fence, since, until, max_holders, pid, host, label";
+        let queue = "{locks} INDEXED BY {queue}";
+        let select = |from: &str, rest: &str| {
+            schema.fill(&format!("SELECT {columns} FROM {from} WHERE name = ?1 {rest}"))
+        };
+        Self {
+            own: select("{locks}", "AND owner = ?2"),
+            occupants: select(queue, "AND ticket <= 0"),
+            front: select(queue, "AND ticket > 0 ORDER BY ticket LIMIT ?2"),
+            all: select("{locks}", "AND until > ?2"),
+            last_ticket: schema.fill("SELECT max(ticket) FROM {locks} WHERE name = ?1"),
+            names: schema.fill(
+                "SELECT DISTINCT name FROM {locks}
+                 WHERE name >= ?1 AND name < ?2 AND until > ?3 ORDER BY name LIMIT ?4",
+            ),
+            put: schema.fill(&format!(
+                "REPLACE INTO {{locks}} (name, {columns}, woken)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, 0)"
+            )),
+            delete: schema.fill("DELETE FROM {locks} WHERE name = ?1 AND owner = ?2"),
+            wake: schema.fill("UPDATE {locks} SET woken = 1 WHERE name = ?1 AND owner = ?2"),
+            woken: schema.fill("SELECT owner FROM {locks} INDEXED BY {woken} WHERE woken = 1"),
+            sweep: schema.fill(
+                "DELETE FROM {locks} WHERE (name, owner) IN
+                 (SELECT name, owner FROM {locks} WHERE until <= ?1 LIMIT ?2)",
+            ),
+            read_fence: schema.fill("SELECT version, fence FROM {meta}"),
+            write_fence: schema.fill("REPLACE INTO {meta} VALUES (1, ?1, ?2)"),
+        }
+    }
+
+    /// Applies operations on one name, reading no more of its queue than they reach.
+    pub(crate) fn decide(
+        &self,
+        connection: &Connection,
+        name: &Name,
+        operations: &[&Operation],
+        now: Duration,
+        mut draw: impl FnMut() -> Fence,
+    ) -> Result<Decision, Failure> {
+        let mut window = operations.len() + SPARE_WINDOW;
+        loop {
+            let mut lock = self.load(connection, name, operations, window)?;
+            let answers = operations.iter().map(|one| one.apply(&mut lock, now, &mut draw));
+            let answers = answers.collect();
+            if !lock.reached_gap() {
+                return Ok(Decision { lock, answers });
+            }
+            window = window.saturating_mul(8);
+        }
+    }
+
+    fn load(
+        &self,
+        connection: &Connection,
+        name: &Name,
+        operations: &[&Operation],
+        window: usize,
+    ) -> Result<LockState, Failure> {
+        let name = name.as_str().as_bytes();
+        let mut loaded = Vec::new();
+        for owner in operations.iter().filter_map(|operation| operation.owner()) {
+            loaded.extend(entries(connection, &self.own, params![name, owner.token()])?);
+        }
+        if operations.iter().all(|operation| matches!(operation, Operation::Renew(_))) {
+            return Ok(loaded.into_iter().collect());
+        }
+        loaded.extend(entries(connection, &self.occupants, [name])?);
+        let front = entries(connection, &self.front, params![name, signed(window)])?;
+        let edge = front.last().filter(|_| front.len() == window).map(|entry| entry.standing);
+        let lock: LockState = loaded.into_iter().chain(front).collect();
+        let Some(Standing::Queued { ticket }) = edge else { return Ok(lock) };
+        let mut query = connection.prepare_cached(&self.last_ticket)?;
+        let last: i64 = query.query_row([name], |row| row.get(0))?;
+        Ok(lock.with_gap(ticket + 1..=last.unsigned_abs()))
+    }
+
+    /// Writes what changed, and returns the waiters to wake.
+    pub(crate) fn store(
+        &self,
+        connection: &Connection,
+        name: &Name,
+        mut lock: LockState,
+    ) -> rusqlite::Result<Vec<Owner>> {
+        let (name, changes) = (name.as_str().as_bytes(), lock.take_changes());
+        for &owner in changes.touched() {
+            match lock.entry(owner).map(Row::from) {
+                Some(row) => connection.prepare_cached(&self.put)?.execute(params![
+                    name,
+                    owner.token(),
+                    row.ticket,
+                    row.fence,
+                    row.since,
+                    row.until,
+                    row.max_holders,
+                    row.pid,
+                    row.host,
+                    row.label,
+                ]),
+                None => connection.prepare_cached(&self.delete)?.execute((name, owner.token())),
+            }?;
+        }
+        for owner in changes.woken() {
+            connection.prepare_cached(&self.wake)?.execute((name, owner.token()))?;
+        }
+        Ok(changes.woken().to_vec())
+    }
+
+    /// The waiters, of any process, who were woken and have not asked again.
+    pub(crate) fn woken(&self, connection: &Connection) -> rusqlite::Result<Vec<Owner>> {
+        let mut query = connection.prepare_cached(&self.woken)?;
+        let tokens = query.query_map([], |row| row.get::<_, String>(0))?;
+        Ok(tokens.filter_map(|token| token.ok()?.parse().ok()).collect())
+    }
+
+    /// Deletes lapsed rows, and says whether more may be left.
+    pub(crate) fn sweep(&self, connection: &Connection, now: Duration) -> rusqlite::Result<bool> {
+        let mut delete = connection.prepare_cached(&self.sweep)?;
+        Ok(delete.execute((signed(now.as_micros()), signed(SWEEP_ROWS)))? == SWEEP_ROWS)
+    }
+
+    /// The greatest fence on record, or 0 if the record is gone.
+    pub(crate) fn last_fence(&self, connection: &Connection) -> Result<Fence, Failure> {
+        let mut query = connection.prepare_cached(&self.read_fence)?;
+        let stored: Option<(i64, i64)> = query.query_row([], |row| row.try_into()).optional()?;
+        let (version, fence) = stored.unwrap_or((VERSION, 0));
+        check_version(version)?;
+        Ok(fence.try_into().unwrap_or(0))
+    }
+
+    pub(crate) fn record_fence(
+        &self,
+        connection: &Connection,
+        fence: Fence,
+    ) -> Result<(), Failure> {
+        let fence = i64::try_from(fence)
+            .map_err(|_| Error::new(ErrorKind::Store, "the fence counter has reached its limit"))?;
+        connection.prepare_cached(&self.write_fence)?.execute((VERSION, fence))?;
+        Ok(())
+    }
+
+    pub(crate) fn inspect(
+        &self,
+        connection: &Connection,
+        name: Name,
+        now: Duration,
+    ) -> Result<LockInfo, Failure> {
+        let filter = (name.as_str().as_bytes(), signed(now.as_micros()));
+        Ok(LockState::from_iter(entries(connection, &self.all, filter)?).inspect(now, name))
+    }
+
+    pub(crate) fn list(
+        &self,
+        connection: &Connection,
+        request: &ListRequest,
+        now: Duration,
+    ) -> Result<Page, Failure> {
+        // No byte of UTF-8 is 0xFF, and nothing sorts between a name and that name plus a zero.
+        let prefix = request.prefix().as_bytes();
+        let after = request.cursor().map(|cursor| [cursor.as_bytes(), &[0]].concat());
+        let (from, to) = (after.unwrap_or_default().max(prefix.into()), [prefix, &[0xFF]].concat());
+        let filter = (from, to, signed(now.as_micros()), signed(request.page_size()));
+
+        let mut query = connection.prepare_cached(&self.names)?;
+        let mut locks = BTreeMap::new();
+        for name in query.query_map(filter, |row| row.get::<_, Vec<u8>>(0))? {
+            let name = String::from_utf8(name?).ok().and_then(|name| Name::new(name).ok());
+            let name = name.ok_or_else(|| Error::new(ErrorKind::Store, "a name is malformed"))?;
+            locks.insert(name.clone(), self.inspect(connection, name, now)?);
+        }
+        let last = locks.keys().next_back().filter(|_| locks.len() == request.page_size());
+        let next = last.map(Name::to_string);
+        Ok(Page::new(locks.into_values().collect(), next))
+    }
+}
+
+fn entries(connection: &Connection, sql: &str, filter: impl Params) -> Result<Vec<Entry>, Failure> {
+    let mut query = connection.prepare_cached(sql)?;
+    query.query_and_then(filter, entry)?.collect()
+}
+
+fn entry(row: &rusqlite::Row<'_>) -> Result<Entry, Failure> {
+    let token: Option<String> = row.get(0).ok();
+    let row = Row {
+        owner: token.unwrap_or_default().parse()?,
+        ticket: row.get(1)?,
+        fence: row.get(2)?,
+        since: row.get(3)?,
+        until: row.get(4)?,
+        max_holders: row.get(5)?,
+        pid: row.get(6)?,
+        host: row.get(7)?,
+        label: row.get(8)?,
+    };
+    Ok(row.try_into()?)
+}
+
+fn signed(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}

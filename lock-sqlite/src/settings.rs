@@ -1,0 +1,53 @@
+//! What a URL or a builder chooses.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use leasehold_api::Error;
+
+use crate::errors::invalid;
+
+const MAX_TABLE_BYTES: usize = 128;
+const MAX_BUSY_TIMEOUT: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Settings {
+    pub(crate) path: PathBuf,
+    pub(crate) table: String,
+    pub(crate) durable: bool,
+    pub(crate) busy_timeout: Duration,
+}
+
+impl Settings {
+    pub(crate) fn new(path: PathBuf) -> Self {
+        let busy_timeout = Duration::from_secs(5);
+        Self { path, table: "leasehold_locks".into(), durable: true, busy_timeout }
+    }
+
+    /// Refuses what cannot work, and pins the path against later changes of directory.
+    pub(crate) fn checked(self) -> Result<Self, Error> {
+        let table = &self.table;
+        if !(1..=MAX_TABLE_BYTES).contains(&table.len())
+            || table.contains(char::is_control)
+            || table.to_ascii_lowercase().starts_with("sqlite_")
+        {
+            return Err(invalid(format!(
+                "a table name is 1 to {MAX_TABLE_BYTES} bytes without control characters, \
+                 and does not start with sqlite_"
+            )));
+        }
+        if self.busy_timeout.is_zero() || self.busy_timeout > MAX_BUSY_TIMEOUT {
+            return Err(invalid("the busy timeout must be above zero and at most an hour"));
+        }
+        if self.path.as_os_str() == ":memory:" {
+            return Err(invalid("an in-memory SQLite database locks nobody out: use memory://"));
+        }
+        if self.path.starts_with("~") {
+            return Err(invalid("the path starts with ~, which only a shell expands"));
+        }
+        // SQLite gives no special meaning to an absolute path, as it does to `file:` and to "".
+        let path = std::path::absolute(&self.path)
+            .map_err(|error| invalid(format!("the SQLite path is unusable: {error}")))?;
+        Ok(Self { path, ..self })
+    }
+}

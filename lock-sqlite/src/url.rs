@@ -1,0 +1,64 @@
+//! Reads `sqlite://PATH?OPTIONS`. Errors never quote the URL, which may be another store's.
+
+use std::borrow::Cow;
+
+use leasehold_api::Error;
+use percent_encoding::percent_decode_str;
+
+use crate::errors::invalid;
+use crate::settings::Settings;
+
+const FORM: &str = "write sqlite:///absolute/path.db or sqlite://relative.db";
+
+pub(crate) fn parse(url: &str) -> Result<Settings, Error> {
+    let (_, rest) = (url.trim().split_once("://"))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("sqlite"))
+        .ok_or_else(|| invalid(format!("this is not a SQLite URL: {FORM}")))?;
+    let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+    if path.is_empty() {
+        return Err(invalid(format!("the SQLite URL has no path: {FORM}")));
+    }
+    // Later errors show the path, so what looks like `user:password@` must not become one.
+    if path.split_once(':').is_some_and(|(user, _)| !user.contains('/')) && rest.contains('@') {
+        return Err(invalid("a SQLite URL takes no user or password; in a path, write @ as %40"));
+    }
+    if rest.contains('#') {
+        return Err(invalid("a SQLite URL has no fragment; in a path, write # as %23"));
+    }
+
+    let mut settings = Settings::new(decode(path)?.into_owned().into());
+    let mut seen = Vec::new();
+    for option in query.split('&').filter(|option| !option.is_empty()) {
+        let (key, value) = option.split_once('=').unwrap_or((option, ""));
+        let value = decode(value)?;
+        match key {
+            "table" => settings.table = value.into_owned(),
+            "synchronous" if value.eq_ignore_ascii_case("full") => settings.durable = true,
+            "synchronous" if value.eq_ignore_ascii_case("normal") => settings.durable = false,
+            "synchronous" => return Err(invalid("the option synchronous is full or normal")),
+            "busy_timeout" => {
+                settings.busy_timeout = humantime::parse_duration(&value).map_err(|_| {
+                    invalid("the option busy_timeout is a duration with a unit, such as 5s")
+                })?;
+            }
+            _ => {
+                return Err(invalid(format!(
+                    "the SQLite URL has the unknown option {key:?}; \
+                     the known ones are busy_timeout, synchronous and table"
+                )));
+            }
+        }
+        if seen.contains(&key) {
+            return Err(invalid(format!("the option {key} is given twice")));
+        }
+        seen.push(key);
+    }
+    Ok(settings)
+}
+
+fn decode(text: &str) -> Result<Cow<'_, str>, Error> {
+    let decoded = percent_decode_str(text).decode_utf8().ok();
+    decoded
+        .filter(|text| !text.contains(char::is_control))
+        .ok_or_else(|| invalid("the SQLite URL holds a control character, or is not UTF-8"))
+}
