@@ -22,7 +22,11 @@ macro_rules! store {
     };
 }
 
-pub(crate) const STORES: &[Store] = &[store!("memory", &["memory"], open_memory)];
+pub(crate) const STORES: &[Store] = &[
+    store!("memory", &["memory"], open_memory),
+    store!("sqlite", &["sqlite"], crate::sqlite::SqliteBackend::connect),
+    store!("postgres", &["postgres", "postgresql"], crate::postgres::PostgresBackend::connect),
+];
 
 #[cfg(feature = "memory")]
 async fn open_memory(url: &str) -> Result<crate::memory::MemoryBackend, crate::Error> {

@@ -1,0 +1,81 @@
+//! `check`: a round trip, the store's guarantees, and warnings about its settings.
+
+use std::time::{Duration, Instant};
+
+use leasehold::{Capabilities, Error, Locks, Reach};
+
+use crate::exit::{self, Failure};
+use crate::report::{self, human, table};
+use crate::store::Store;
+use crate::terminal::escape;
+
+pub(crate) async fn check(store: &Store) -> Result<u8, Failure> {
+    let locks = store.connect().await?;
+    let took = round_trip(&locks).await;
+    if took.is_err() {
+        // Lets the release of what was taken get through.
+        let _ = locks.close().await;
+    }
+    let millis = took?.as_secs_f64() * 1000.0;
+    let mut rows = vec![("Round trip", format!("ok: acquire, renew, release in {millis:.1} ms"))];
+    rows.extend(guarantees(&locks.capabilities()));
+    let mut text = table::aligned(rows.into_iter().map(|(topic, fact)| [topic.into(), fact]));
+
+    let warnings = locks.warnings().await.unwrap_or_else(|error| vec![error.to_string()]);
+    if warnings.is_empty() {
+        text += "\nNo unsafe setting was found.\n";
+    }
+    text.extend(warnings.iter().map(|warning| format!("\nWarning: {}\n", escape(warning))));
+    report::print(&text).map(|()| exit::SUCCESS)
+}
+
+async fn round_trip(locks: &Locks) -> Result<Duration, Error> {
+    let name = format!("leasehold-check:{:016x}", fastrand::u64(..));
+    let started = Instant::now();
+    let guard = locks.lock(name).wait(Duration::ZERO).acquire().await?;
+    guard.renew(guard.remaining().max(locks.capabilities().min_ttl())).await?;
+    guard.release().await?;
+    Ok(started.elapsed())
+}
+
+fn guarantees(store: &Capabilities) -> [(&'static str, String); 7] {
+    let either = |holds, yes: &str, no: &str| String::from(if holds { yes } else { no });
+    let reach = match store.reach() {
+        Reach::Process => "one process only, so commands do not exclude each other",
+        Reach::Host => "the processes of one machine only",
+        _ => "every machine that can connect",
+    };
+    let modes = [
+        (true, "exclusive"),
+        (store.shared_holds(), "shared (-s)"),
+        (store.counted_holds(), "counted (--max-holders)"),
+    ];
+    let modes: Vec<_> = modes.iter().filter(|(has, _)| *has).map(|(_, mode)| *mode).collect();
+    let order = either(
+        store.fair_queue(),
+        "first come, first served",
+        "in no order, so a waiter can be passed again and again",
+    );
+    let restart = either(
+        store.survives_restart(),
+        "locks survive a restart of the store",
+        "locks may be forgotten if the store restarts, and then granted twice",
+    );
+    let failover = either(
+        store.survives_failover(),
+        "locks survive the loss of a server",
+        "locks may be forgotten if a replica or copy takes over, and then granted twice",
+    );
+    [
+        ("Covers", reach.into()),
+        ("Holds", modes.join(", ")),
+        ("Waiting", order),
+        ("TTL", format!("{} to {}", human(store.min_ttl()), human(store.max_ttl()))),
+        (
+            "Fences",
+            "each grant's is greater than the last, so a resource can refuse stale writes".into(),
+        ),
+        ("Restart", restart),
+        ("Failover", failover),
+    ]
+}

@@ -1,1 +1,0 @@
-//! The leasehold command: run a program under a distributed lock, and see or break locks.

@@ -1,0 +1,10 @@
+//! What supervision needs from the system and POSIX does not give.
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "other.rs")]
+mod system;
+
+pub(super) use self::system::{
+    ADOPTS_ORPHANS, SignalReader, adopt_orphans, die_with_parent, ignored_signals, name_process,
+    parentage, this_program,
+};

@@ -1,0 +1,61 @@
+//! Other Unix systems, where a process whose parent has ended can no longer be traced.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp};
+
+pub(crate) const ADOPTS_ORPHANS: bool = false;
+
+pub(crate) fn adopt_orphans() -> io::Result<()> {
+    Ok(())
+}
+
+pub(crate) fn die_with_parent() -> io::Result<()> {
+    Ok(())
+}
+
+/// Every process, as its parent's id and its own.
+pub(crate) fn parentage() -> Vec<(Pid, Pid)> {
+    let mut ps = Command::new("/bin/ps");
+    ps.args(["-A", "-o", "ppid=", "-o", "pid="]).stdin(Stdio::null()).stdout(Stdio::piped());
+    let Ok(ps) = ps.spawn() else { return Vec::new() };
+    let itself = ps.id().cast_signed();
+    let listing = ps.wait_with_output().map(|output| output.stdout).unwrap_or_default();
+    let pair = |line: &str| {
+        let mut ids = line.split_whitespace().map(|id| id.parse().ok().map(Pid::from_raw));
+        ids.next()?.zip(ids.next()?).filter(|(_, pid)| pid.as_raw() != itself)
+    };
+    String::from_utf8_lossy(&listing).lines().filter_map(pair).collect()
+}
+
+pub(crate) fn this_program() -> io::Result<PathBuf> {
+    std::env::current_exe()
+}
+
+pub(crate) fn name_process(_name: &CStr) {}
+
+/// None need be named: these systems discard an ignored signal even while it is blocked.
+pub(crate) fn ignored_signals() -> SigSet {
+    SigSet::empty()
+}
+
+/// Receives signals that every thread has blocked.
+#[derive(Debug)]
+pub(crate) struct SignalReader(SigSet);
+
+impl SignalReader {
+    pub(crate) fn new(signals: SigSet) -> io::Result<Self> {
+        Ok(Self(signals))
+    }
+
+    /// Waits for a signal. The sender is unknown, so in the foreground it counts as the terminal's.
+    pub(crate) fn read(&self) -> io::Result<(Signal, bool)> {
+        let signal = self.0.wait()?;
+        Ok((signal, File::open("/dev/tty").is_ok_and(|tty| tcgetpgrp(tty) == Ok(getpgrp()))))
+    }
+}

@@ -1,0 +1,84 @@
+//! What becomes of the command when its lease, or its store, is in trouble.
+
+use leasehold_testkit::Proxy;
+use test_servers::{Redis, wait_until};
+
+use crate::support::{Holder, IDLE, Site, finish, is_alive};
+
+/// A Redis server, with a proxy that only the holder goes through.
+struct Link {
+    site: Site,
+    proxy: Proxy,
+    _redis: Redis,
+}
+
+impl Link {
+    fn new() -> Self {
+        let redis = Redis::start();
+        let proxy = Proxy::start(redis.addr()).unwrap();
+        Self { site: Site::on(&redis.url()), proxy, _redis: redis }
+    }
+
+    fn hold(&self, ttl: &str, setup: &str) -> Holder {
+        self.site.hold(&format!("--url redis://{} --ttl {ttl} job", self.proxy.addr()), setup)
+    }
+}
+
+#[test]
+fn a_holder_that_is_cut_off_ends_everything_before_a_rival_is_granted() {
+    let link = Link::new();
+    let stubborn = format!("sh -c 'trap \"touch inner\" TERM; echo $$ > child; {IDLE}' &");
+    let mut holder = link.hold("5s", &format!("trap 'touch outer' TERM; {stubborn}"));
+    let mut rival = link.site.rival_of(&[holder.command, link.site.pids("child")[0]]);
+    link.proxy.black_hole();
+    rival.wait().exits(0);
+    holder.wrapper.wait().exits(76).says("the lease on \"job\" is lost");
+    assert!(link.site.path("outer").exists() && link.site.path("inner").exists());
+}
+
+#[test]
+fn an_outage_that_costs_one_renewal_goes_unnoticed() {
+    let link = Link::new();
+    let mut holder = link.hold("6s", "");
+    link.proxy.withhold_replies();
+    wait_until("a renewal goes unanswered", || link.proxy.withheld_bytes() > 0);
+    link.proxy.cut();
+    link.proxy.restore();
+    link.site.call("run -w 6 job -- true").exits(75);
+    link.site.stop();
+    holder.wrapper.wait().exits(0).silently();
+}
+
+#[test]
+fn a_release_that_fails_leaves_the_commands_status() {
+    let link = Link::new();
+    let mut holder = link.hold("1m", "trap 'exit 7' EXIT");
+    link.proxy.refuse();
+    link.site.stop();
+    holder.wrapper.wait().exits(7).says("lapses");
+}
+
+#[test]
+fn a_revoked_holder_is_stopped_at_its_next_renewal() {
+    let site = Site::new();
+    let mut holder = site.hold("--ttl 5s job", "trap 'touch termed' TERM");
+    site.call("revoke job --force").exits(0);
+    holder.wrapper.wait().exits(76).says("revoked");
+    assert!(site.path("termed").exists() && !is_alive(holder.command));
+}
+
+#[test]
+fn a_loss_that_is_found_only_at_the_release_is_still_reported() {
+    Site::new().call("run job -- leasehold revoke job --force").exits(76).says("revoked");
+}
+
+#[test]
+fn an_outage_and_a_wrong_password_have_their_own_statuses_and_hide_the_password() {
+    let redis = Redis::builder().password("right").start();
+    let site = Site::on(&format!("redis://:hunter2@{}", redis.addr()));
+    let denied = finish(&mut site.run("-n -E 0 job", "touch ran")).exits(77);
+    redis.kill();
+    let down = finish(&mut site.run("-n -E 0 job", "touch ran")).exits(69);
+    assert!(!format!("{denied:?}{down:?}").contains("hunter2"));
+    assert!(!site.path("ran").exists());
+}

@@ -1,0 +1,100 @@
+//! The same promises between separate processes, on each store.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use test_servers::{Postgres, Redis};
+
+use crate::support::{PROGRAM, Site, finish};
+
+const TTL: Duration = Duration::from_secs(3);
+
+fn no_update_is_lost(site: &Site) {
+    std::fs::write(site.path("count"), "0").unwrap();
+    let add =
+        "read n < count; sleep 0.01; echo $((n + 1)) > count; echo $LEASEHOLD_FENCE >> fences";
+    let rounds = "for round in 1 2 3 4 5; do leasehold run count -- sh -c \"$0\" || exit; done";
+    let start = |_| site.start(site.program("sh").args(["-c", rounds, add]));
+    for mut worker in (0..16).map(start).collect::<Vec<_>>() {
+        worker.wait().exits(0).silently();
+    }
+    assert_eq!(site.read("count"), "80\n");
+    let fences: Vec<u64> = site.read("fences").lines().map(|n| n.parse().unwrap()).collect();
+    assert!(fences.is_sorted_by(|a, b| a < b), "the fences did not rise: {fences:?}");
+}
+
+/// Kills a holder, and checks that the lock is granted again when its lease ends and no sooner.
+fn assert_lapses(site: &Site, wrapper: Pid, successor: &mut std::process::Command) {
+    let asked = Instant::now();
+    let left = site.show("job")["holders"][0]["remaining_ms"].as_u64().unwrap();
+    let left = Duration::from_millis(left);
+    assert!(left <= TTL, "{left:?} is left of a TTL of {TTL:?}");
+    kill(wrapper, Signal::SIGKILL).unwrap();
+    finish(successor).exits(0);
+    assert!(asked.elapsed() >= left, "the lock was free with some of {left:?} left");
+}
+
+fn a_killed_holders_lock_lapses(site: &Site) {
+    let holder = site.hold("--ttl 3s job", "");
+    assert_lapses(site, holder.wrapper.pid(), &mut site.run("-w 30 job", "true"));
+}
+
+fn clocks_an_hour_off_change_nothing(site: &Site) {
+    let skewed = |offset: &str, options: &str, script: &str| {
+        let mut command = site.program("faketime");
+        command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1").args(["-f", offset, PROGRAM]);
+        command.args(site.run(options, script).get_args());
+        command
+    };
+    for (own, opposite, seconds) in [("+1h", "-1h", 3600), ("-1h", "+1h", -3600)] {
+        let _holder = site.hold_by(|script| skewed(own, "--ttl 3s job", script), "date +%s > now");
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs().cast_signed();
+        let offset = site.read("now").trim().parse::<i64>().unwrap() - now;
+        assert!((offset - seconds).abs() < 120, "faketime moved the clock by {offset}s");
+
+        finish(&mut skewed(opposite, "-w 4 job", "true")).exits(75);
+        let wrapper = site.show("job")["holders"][0]["pid"].as_i64().unwrap();
+        let wrapper = Pid::from_raw(wrapper.try_into().unwrap());
+        assert_lapses(site, wrapper, &mut skewed(opposite, "-w 30 job", "true"));
+    }
+}
+
+fn an_operator_can_see_and_break_a_lock(site: &Site) {
+    let mut holder = site.hold("--ttl 3s --label nightly job", "echo $LEASEHOLD_FENCE > fence");
+    let fence = site.read("fence");
+    site.call("check").exits(0).prints("Round trip  ok");
+    let listed = site.call("list").exits(0).prints(fence.trim()).prints("nightly");
+    assert_eq!(listed.stdout.lines().count(), 2, "{listed:?}");
+    site.call(&format!("revoke job --fence {fence}")).exits(0);
+    holder.wrapper.wait().exits(76);
+}
+
+macro_rules! on {
+    ($store:ident, $start:expr, [$($case:ident),*]) => {
+        mod $store {
+            use super::*;
+            $(#[test]
+            fn $case() {
+                let (site, _server) = $start;
+                super::$case(&site);
+            })*
+        }
+    };
+    ($store:ident, $start:expr $(, $extra:ident)?) => {
+        on!($store, $start, [
+            no_update_is_lost,
+            a_killed_holders_lock_lapses,
+            an_operator_can_see_and_break_a_lock
+            $(, $extra)?
+        ]);
+    };
+}
+
+fn served<S>(server: S, url: fn(&S) -> String) -> (Site, S) {
+    (Site::on(&url(&server)), server)
+}
+
+on!(sqlite, (Site::new(), ()));
+on!(redis, served(Redis::start(), Redis::url), clocks_an_hour_off_change_nothing);
+on!(postgres, served(Postgres::start(), Postgres::url), clocks_an_hour_off_change_nothing);
