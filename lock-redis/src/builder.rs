@@ -1,0 +1,180 @@
+//! The typed way to configure a backend.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use leasehold_api::Error;
+
+use crate::backend::RedisBackend;
+use crate::config::{Cas, Servers, Settings};
+use crate::net::{Credentials, Tls};
+
+/// The settings of a [`RedisBackend`]. Each has a URL option of the same name.
+///
+/// An address is `host`, `host:port` or `[ipv6]:port`. Mistakes are reported by
+/// [`connect`](Self::connect).
+///
+/// ```no_run
+/// # async fn example() -> Result<(), leasehold_api::Error> {
+/// let backend = leasehold_redis::RedisBuilder::sentinel(["s1", "s2", "s3"], "mymaster")
+///     .credentials("app", "secret")
+///     .replicas(1)
+///     .connect()
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use = "call `connect` to get the backend"]
+pub struct RedisBuilder {
+    servers: Result<Servers, Error>,
+    settings: Settings,
+    pub(crate) pool: Option<deadpool_redis::Pool>,
+}
+
+impl RedisBuilder {
+    fn new(servers: Result<Servers, Error>) -> Self {
+        Self { servers, settings: Settings::default(), pool: None }
+    }
+
+    /// Starts from the servers and options of a URL.
+    pub fn from_url(url: &str) -> Self {
+        match Settings::from_url(url) {
+            Ok((servers, settings)) => Self { settings, ..Self::new(Ok(servers)) },
+            Err(error) => Self::new(Err(error)),
+        }
+    }
+
+    /// One server.
+    pub fn server(address: &str) -> Self {
+        Self::new(Servers::server(address))
+    }
+
+    /// One server, on a Unix socket.
+    pub fn unix(path: impl Into<PathBuf>) -> Self {
+        Self::new(Servers::unix(path.into()))
+    }
+
+    /// The primary that these sentinels name for a service.
+    pub fn sentinel(sentinels: impl IntoIterator<Item = impl AsRef<str>>, service: &str) -> Self {
+        Self::new(Servers::sentinel(sentinels, service))
+    }
+
+    /// The cluster that these nodes are part of.
+    pub fn cluster(seeds: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self::new(Servers::cluster(seeds))
+    }
+
+    /// Three or more independent servers, which grant by majority.
+    pub fn redlock(nodes: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self::new(Servers::redlock(nodes))
+    }
+
+    /// Logs in to the data servers. The user of a server that has only a password is `default`.
+    pub fn credentials(mut self, user: &str, password: &str) -> Self {
+        self.settings.credentials = login(user, password);
+        self
+    }
+
+    /// Logs in to the sentinels.
+    pub fn sentinel_credentials(mut self, user: &str, password: &str) -> Self {
+        self.settings.sentinel_credentials = login(user, password);
+        self
+    }
+
+    /// Selects a database: 0 by default.
+    pub fn db(mut self, database: u16) -> Self {
+        self.settings.database = database;
+        self
+    }
+
+    /// Uses TLS, trusting the system's roots.
+    pub fn tls(mut self) -> Self {
+        self.tls_settings();
+        self
+    }
+
+    /// Uses TLS, trusting only the certificates in this PEM file.
+    pub fn tls_ca(mut self, ca: impl Into<PathBuf>) -> Self {
+        self.tls_settings().ca = Some(ca.into());
+        self
+    }
+
+    /// Uses TLS, with a client certificate and its key from these PEM files.
+    pub fn tls_cert(mut self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.tls_settings().identity = Some((cert.into(), key.into()));
+        self
+    }
+
+    fn tls_settings(&mut self) -> &mut Tls {
+        self.settings.tls.get_or_insert_default()
+    }
+
+    /// Sets what every key starts with: `lock:` by default. It may be empty.
+    pub fn prefix(mut self, prefix: &str) -> Self {
+        self.settings.prefix = prefix.into();
+        self
+    }
+
+    /// Chooses between scripts, the default, and transactions.
+    pub fn cas(mut self, cas: Cas) -> Self {
+        self.settings.cas = cas;
+        self
+    }
+
+    /// Counts a grant or a renewal only once this many replicas have it.
+    pub fn replicas(mut self, replicas: u16) -> Self {
+        self.settings.replicas = replicas;
+        self
+    }
+
+    /// Sets how long a server may stay silent before its connection is replaced: 2 s by default.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = timeout;
+        self
+    }
+
+    /// Sets the most pooled connections to each server, from 1 to 1,024: 16 by default. They are
+    /// opened only for `cas=watch`, `replicas` and guarded transactions.
+    pub fn pool_size(mut self, size: usize) -> Self {
+        self.settings.pool_size = size;
+        self
+    }
+
+    /// For Redlock, sets the longest TTL, which is also how long a node that has lost its data has
+    /// no vote: 60 s by default. Every client of a set must use the same value.
+    pub fn max_ttl(mut self, ttl: Duration) -> Self {
+        self.settings.max_ttl = Some(ttl);
+        self
+    }
+
+    /// For Redlock, `false` lets a node vote at once after it restarts. That is safe only if the
+    /// nodes never lose a write.
+    pub fn restart_guard(mut self, enabled: bool) -> Self {
+        self.settings.restart_guard = Some(enabled);
+        self
+    }
+
+    /// Connects, and checks that the servers can keep locks.
+    ///
+    /// # Errors
+    ///
+    /// `Invalid` for a bad setting, `Unavailable` if the servers do not answer, `Denied` for wrong
+    /// credentials, a missing right or an untrusted certificate, and `Unsupported` if one is too old.
+    pub async fn connect(self) -> Result<RedisBackend, Error> {
+        RedisBackend::open(self.servers?, self.settings, self.pool).await
+    }
+}
+
+fn login(user: &str, password: &str) -> Credentials {
+    Credentials { user: (!user.is_empty()).then(|| user.into()), password: Some(password.into()) }
+}
+
+impl fmt::Debug for RedisBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisBuilder")
+            .field("servers", &self.servers)
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}

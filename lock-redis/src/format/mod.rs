@@ -1,0 +1,9 @@
+//! What is stored in Redis: the names of keys, and their values. `docs/redis.md` describes it.
+
+mod keys;
+mod snapshot;
+mod value;
+
+pub(crate) use keys::{COUNTER_MEMBER, Keys};
+pub(crate) use snapshot::Snapshot;
+pub(crate) use value::{Hold, SHARED, encode_claimant, millis};

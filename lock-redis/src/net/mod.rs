@@ -1,0 +1,21 @@
+//! Talking to one server. Nothing here knows what a lock is.
+
+mod address;
+mod batch;
+mod dialer;
+mod failure;
+mod gate;
+mod link;
+mod node;
+mod pool;
+mod queue;
+mod script;
+
+pub(crate) use address::Address;
+pub(crate) use dialer::{Credentials, Dialer, Tls};
+pub(crate) use failure::{Advice, Failure, invalid, unavailable};
+pub(crate) use gate::{Gates, Pass};
+pub(crate) use link::{Greeting, Link, Listener, info_field};
+pub(crate) use node::{Blueprint, Node};
+pub(crate) use pool::{Borrowed, Priority};
+pub(crate) use script::{Call, Delivery, Handling, Script};

@@ -1,0 +1,140 @@
+//! Connections for work that needs one to itself: WATCH and WAIT.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use deadpool_redis::{Connection, Manager, PoolError, Runtime};
+use leasehold_api::ErrorKind;
+use redis::{FromRedisValue, Pipeline, RedisResult, Value};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+
+use super::address::Address;
+use super::dialer::Dialer;
+use super::failure::{Advice, Failure, invalid, unavailable};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Priority {
+    Urgent,
+    /// Such work uses or queues for at most half of the pool, so urgent work is never far back.
+    Ordinary,
+}
+
+#[derive(Clone)]
+pub(super) struct Pool {
+    address: Address,
+    connections: deadpool_redis::Pool,
+    ordinary: Arc<Semaphore>,
+    timeout: Duration,
+    trouble: Arc<Notify>,
+}
+
+impl Pool {
+    pub(super) fn connections(
+        address: &Address,
+        dialer: &Dialer,
+        size: usize,
+    ) -> Result<deadpool_redis::Pool, Failure> {
+        let manager = dialer.client(address).and_then(|client| {
+            Manager::new_with_config(client.get_connection_info().clone(), dialer.config())
+        });
+        let builder = deadpool_redis::Pool::builder(manager.map_err(|e| Failure::new(address, e))?);
+        let pool = builder.max_size(size).runtime(Runtime::Tokio1).build();
+        Ok(pool.map_err(|error| invalid(format!("cannot make a connection pool: {error}")))?)
+    }
+
+    pub(super) fn new(
+        address: Address,
+        connections: deadpool_redis::Pool,
+        timeout: Duration,
+        trouble: Arc<Notify>,
+    ) -> Self {
+        let ordinary = Arc::new(Semaphore::new((connections.status().max_size / 2).max(1)));
+        Self { address, connections, ordinary, timeout, trouble }
+    }
+
+    /// The time limit is ours, because the application's pool may have none.
+    pub(super) async fn borrow(&self, priority: Priority) -> Result<Borrowed, Failure> {
+        let checkout = async {
+            let permit = match priority {
+                Priority::Urgent => None,
+                Priority::Ordinary => self.ordinary.clone().acquire_owned().await.ok(),
+            };
+            let suspicion = Suspicion(Some(self), tokio::time::Instant::now());
+            let connection = self.connections.get().await;
+            suspicion.lift();
+            Ok(Borrowed { pool: self.clone(), connection: Some(connection?), _permit: permit })
+        };
+        let failure = match tokio::time::timeout(self.timeout, checkout).await {
+            Ok(Ok(borrowed)) => return Ok(borrowed),
+            Ok(Err(PoolError::Backend(error))) => Failure::new(&self.address, error),
+            Ok(Err(error)) => self.exhausted(&error.to_string()),
+            Err(_) => self.exhausted("timed out"),
+        };
+        self.trouble.notify_one();
+        Err(failure)
+    }
+
+    fn exhausted(&self, cause: &str) -> Failure {
+        unavailable(format!("no pooled connection to Redis at {}: {cause}", self.address)).into()
+    }
+
+    /// When one connection is dead the idle ones are too, and each would cost a time-out to find.
+    fn discard_idle(&self) {
+        self.connections.retain(|_, _| false);
+        self.trouble.notify_one();
+    }
+}
+
+/// Discards idle connections if a checkout is abandoned after a long silence.
+struct Suspicion<'a>(Option<&'a Pool>, tokio::time::Instant);
+
+impl Suspicion<'_> {
+    fn lift(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Suspicion<'_> {
+    fn drop(&mut self) {
+        if let Some(pool) = self.0.filter(|pool| self.1.elapsed() > pool.timeout / 20) {
+            pool.discard_idle();
+        }
+    }
+}
+
+/// A connection that goes back to the pool when dropped. The next checkout clears any WATCH.
+pub(crate) struct Borrowed {
+    pool: Pool,
+    connection: Option<Connection>,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Borrowed {
+    pub(crate) async fn query<T: FromRedisValue>(
+        &mut self,
+        pipeline: &Pipeline,
+    ) -> Result<T, Failure> {
+        let reply = self.exchange(pipeline).await?;
+        T::from_redis_value(reply).map_err(|_| Failure::unexpected(&self.pool.address, "reply"))
+    }
+
+    async fn exchange(&mut self, pipeline: &Pipeline) -> Result<Value, Failure> {
+        let pool = &self.pool;
+        let connection = self.connection.as_mut().ok_or_else(|| pool.exhausted("it was closed"))?;
+        let reply: RedisResult<Value> =
+            tokio::time::timeout(pool.timeout, pipeline.query_async(connection))
+                .await
+                .unwrap_or_else(|_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into()));
+        reply.map_err(|error| {
+            let silent = error.is_io_error();
+            let failure = Failure::new(&pool.address, error);
+            if silent || failure.advice == Advice::Demoted {
+                drop(self.connection.take().map(Connection::take));
+                pool.discard_idle();
+            } else if failure.error.kind() == ErrorKind::Unavailable {
+                pool.trouble.notify_one();
+            }
+            failure
+        })
+    }
+}

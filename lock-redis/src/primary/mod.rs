@@ -1,0 +1,12 @@
+//! Locks that each live on one primary: one server, Sentinel or Cluster.
+
+mod admin;
+mod backend;
+mod mailbox;
+mod optimistic;
+mod scripted;
+mod store;
+mod transaction;
+
+pub(crate) use mailbox::Mailbox;
+pub(crate) use store::{Primary, foreign_holder};

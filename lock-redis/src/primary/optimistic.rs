@@ -1,0 +1,266 @@
+//! `cas=watch`: WATCH the key, read it, and change it in a transaction that aborts if it was touched.
+
+use std::time::Duration;
+
+use leasehold_api::backend::{
+    AcquireRequest, Attempt, Busy, Name, Release, ReleaseRequest, RenewRequest, Renewal,
+    RevokeRequest,
+};
+use leasehold_api::{Error, ErrorKind, Fence};
+use redis::{Pipeline, Value};
+
+use super::store::{Primary, foreign_holder};
+use crate::format::{COUNTER_MEMBER, Hold, SHARED, millis};
+use crate::net::{Advice, Borrowed, Delivery, Failure, Pass, Priority, unavailable};
+use crate::topology::Route;
+
+/// How often an aborted transaction is tried. Each abort means that someone else made progress.
+const TRIES: usize = 8;
+
+/// The watched key, as it was read.
+pub(super) struct Seen {
+    pub(super) hold: Option<Hold>,
+    is_shared: bool,
+    /// -2 if the key is missing, and -1 if it has no expiry.
+    pttl: i64,
+    now: Duration,
+    last_fence: Fence,
+}
+
+/// What to do about it.
+pub(super) enum Plan<T> {
+    Answer(T),
+    /// Answer once this has been committed.
+    Commit(Pipeline, T),
+}
+
+/// What is being done, which decides what must be read and waited for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Acquire,
+    /// A write that counts only once the replicas have it.
+    Replicated,
+    End,
+}
+
+/// A plan's answer, with the reply to its transaction if it had one.
+type Settled<T> = (T, Option<Value>);
+
+impl Primary {
+    pub(super) async fn acquire_watching(&self, request: AcquireRequest) -> Result<Attempt, Error> {
+        let (name, owner, ttl) = (request.name(), request.owner(), request.ttl());
+        let (key, counter) = (self.keys.lock(name), self.keys.counter(self.keys.slot(name)));
+        let decide = |seen: Seen| match &seen.hold {
+            Some(hold) if hold.owner == owner => {
+                Plan::Commit(extend(&key, ttl, &seen), Attempt::granted(hold.fence))
+            }
+            _ if seen.pttl == -2 => {
+                // The counter is not watched: that would starve. A later grant of this name would
+                // touch the key, and abort the transaction.
+                let micros = Fence::try_from(seen.now.as_micros()).unwrap_or_default();
+                let fence = micros.max(seen.last_fence.saturating_add(1));
+                let hold =
+                    Hold { owner, fence, since: seen.now, claimant: request.claimant().clone() };
+                let mut writes = redis::pipe();
+                writes.cmd("ZADD").arg(&counter[0]).arg("GT").arg(fence).arg(COUNTER_MEMBER);
+                writes.cmd("SET").arg(&key).arg(hold.encode()).arg("NX").arg("PX").arg(millis(ttl));
+                Plan::Commit(writes, Attempt::granted(fence))
+            }
+            _ => {
+                let expiry =
+                    u64::try_from(seen.pttl).ok().map(|left| Duration::from_millis(left + 1));
+                Plan::Answer(Attempt::Busy(
+                    expiry.into_iter().fold(Busy::new(), Busy::with_retry_after),
+                ))
+            }
+        };
+        let pass = self.owners.enter(owner).await;
+        let settled = self.optimistically(name, Purpose::Acquire, Some(pass), decide).await?;
+        Ok(settled.map_or_else(Attempt::busy, |(attempt, _)| attempt))
+    }
+
+    pub(super) async fn renew_watching(&self, request: RenewRequest) -> Result<Renewal, Error> {
+        let (name, key) = (request.name(), self.keys.lock(request.name()));
+        let decide = |seen: Seen| match &seen.hold {
+            Some(hold) if (hold.owner, hold.fence) == (request.owner(), request.fence()) => {
+                Plan::Commit(extend(&key, request.ttl(), &seen), Renewal::renewed())
+            }
+            _ => Plan::Answer(Renewal::NotHeld),
+        };
+        let pass = self.grants.enter((name.clone(), request.fence())).await;
+        let settled = self.optimistically(name, Purpose::Replicated, Some(pass), decide).await?;
+        Ok(settled.ok_or_else(always_aborted)?.0)
+    }
+
+    pub(super) async fn release_watching(&self, request: ReleaseRequest) -> Result<Release, Error> {
+        let key = self.keys.lock(request.name());
+        let decide = |seen: Seen| match seen.hold {
+            Some(hold) if hold.owner == request.owner() => end(&key, request.keep_for()),
+            _ => Plan::Answer(Release::NotHeld),
+        };
+        let pass = self.owners.enter_if_used(request.owner()).await;
+        let settled = self.optimistically(request.name(), Purpose::End, pass, decide).await?;
+        Ok(settled.ok_or_else(always_aborted)?.0)
+    }
+
+    pub(super) async fn revoke_watching(&self, request: RevokeRequest) -> Result<Release, Error> {
+        let key = self.keys.lock(request.name());
+        let decide = |seen: Seen| match (seen.hold, request.fence()) {
+            (Some(hold), Some(fence)) if hold.fence != fence => Plan::Answer(Ok(Release::NotHeld)),
+            (Some(_), _) => Plan::Commit(delete(&key), Ok(Release::released())),
+            _ if seen.is_shared => Plan::Answer(Err(Error::new(
+                ErrorKind::Unsupported,
+                "it has shared holders or waiters, which only a client with cas=lua can revoke",
+            ))),
+            (None, None) if seen.pttl != -2 => Plan::Answer(Err(foreign_holder())),
+            _ => Plan::Answer(Ok(Release::NotHeld)),
+        };
+        let settled = self.optimistically(request.name(), Purpose::End, None, decide).await?;
+        settled.ok_or_else(always_aborted)?.0
+    }
+
+    /// Reads, decides and commits. `None` means that every try was aborted.
+    pub(super) async fn optimistically<T>(
+        &self,
+        name: &Name,
+        purpose: Purpose,
+        pass: Option<Pass>,
+        decide: impl Fn(Seen) -> Plan<T>,
+    ) -> Result<Option<Settled<T>>, Error> {
+        let slot = self.keys.slot(name);
+        let (key, decide, pass) = (&self.keys.lock(name), &decide, &pass);
+        let priority =
+            if purpose == Purpose::Acquire { Priority::Ordinary } else { Priority::Urgent };
+        let replicas = if purpose == Purpose::End { 0 } else { self.replicas };
+        let operation = |route: Route| async move {
+            let mut connection = route.node.borrow(priority).await?;
+            for _ in 0..TRIES {
+                let seen = self.watch(&mut connection, &route, key, slot, purpose).await?;
+                let (writes, answer) = match decide(seen) {
+                    Plan::Answer(answer) => return Ok(Some((answer, None))),
+                    Plan::Commit(writes, answer) => (writes, answer),
+                };
+                let wait = (replicas > 0).then_some((replicas, millis(self.timeout / 2)));
+                let commit = Commit { writes, delivery: route.delivery, wait, _pass: pass.clone() };
+                // A task of its own, so that the pass is held until the outcome is known.
+                let outcome = tokio::spawn(commit.run(connection)).await;
+                let outcome = outcome.map_err(|_| unavailable("the runtime is shutting down"))?;
+                let (reply, replicated);
+                (connection, reply, replicated) =
+                    outcome.map_err(|failure| in_slot(failure, slot))?;
+                match reply {
+                    Some(_) if !replicated => return Err(self.unreplicated().into()),
+                    Some(reply) => return Ok(Some((answer, Some(reply)))),
+                    None => {}
+                }
+            }
+            Ok(None)
+        };
+        self.topology.run(slot, self.timeout, operation).await
+    }
+
+    async fn watch(
+        &self,
+        connection: &mut Borrowed,
+        route: &Route,
+        key: &str,
+        slot: u16,
+        purpose: Purpose,
+    ) -> Result<Seen, Failure> {
+        let mut reads = redis::pipe();
+        route.ask(&mut reads).cmd("WATCH").arg(key).ignore();
+        route.ask(&mut reads).cmd("MGET").arg(key);
+        route.ask(&mut reads).cmd("PTTL").arg(key);
+        reads.cmd("TIME");
+        type Time = (u64, u32);
+        type Text = (Option<Vec<u8>>,);
+        let ((value,), pttl, (seconds, micros), last): (Text, i64, Time, Option<f64>) =
+            if purpose == Purpose::Acquire {
+                let counter = self.keys.counter(slot);
+                route.ask(&mut reads).cmd("ZSCORE").arg(&counter[0]).arg(COUNTER_MEMBER);
+                connection.query(&reads).await?
+            } else {
+                // A demoted primary answers reads from stale data, and only a write exposes it.
+                // This one does nothing: a key's expiry is never set back to 1970 by GT.
+                route.ask(&mut reads).cmd("PEXPIREAT").arg(key).arg(1).arg("GT").ignore();
+                let (value, pttl, time) = connection.query(&reads).await?;
+                (value, pttl, time, None)
+            };
+        Ok(Seen {
+            hold: value.as_deref().and_then(Hold::decode),
+            is_shared: value.as_deref() == Some(SHARED),
+            pttl,
+            now: Duration::from_secs(seconds).saturating_add(Duration::from_micros(micros.into())),
+            last_fence: last.unwrap_or_default() as Fence,
+        })
+    }
+}
+
+struct Commit {
+    writes: Pipeline,
+    delivery: Delivery,
+    /// The arguments of WAIT.
+    wait: Option<(u16, u64)>,
+    _pass: Option<Pass>,
+}
+
+impl Commit {
+    /// Returns the connection, the reply unless it aborted, and whether the replicas have it.
+    async fn run(
+        mut self,
+        mut connection: Borrowed,
+    ) -> Result<(Borrowed, Option<Value>, bool), Failure> {
+        if self.delivery == Delivery::Asking {
+            connection.query::<()>(redis::pipe().cmd("ASKING")).await?;
+        }
+        let reply: Option<Value> = connection.query(self.writes.atomic()).await?;
+        let replicated = match self.wait.filter(|_| reply.is_some()) {
+            None => true,
+            Some((replicas, limit)) => {
+                let mut wait = redis::pipe();
+                wait.cmd("WAIT").arg(replicas).arg(limit);
+                // The write has happened, so no refusal from here on may lead to another try.
+                let (copies,): (u16,) = connection.query(&wait).await.map_err(Error::from)?;
+                copies >= replicas
+            }
+        };
+        Ok((connection, reply, replicated))
+    }
+}
+
+/// A transaction that is redirected for another slot than the lock's can never succeed.
+fn in_slot(failure: Failure, slot: u16) -> Failure {
+    match failure.advice {
+        Advice::Moved(other, _) | Advice::Ask(other, _) if other != slot => {
+            let message = "every key must be in the lock's slot: give them the same {hash tag}";
+            Error::new(ErrorKind::Invalid, message).into()
+        }
+        _ => failure,
+    }
+}
+
+/// Always writes, as `extend` in `common.lua` does and for its reason. The expiry cannot have
+/// changed since it was read, or the transaction aborts.
+fn extend(key: &str, ttl: Duration, seen: &Seen) -> Pipeline {
+    let left = u64::try_from(seen.pttl).unwrap_or_default();
+    let mut writes = redis::pipe();
+    writes.cmd("PEXPIRE").arg(key).arg(millis(ttl).max(left + 1));
+    writes
+}
+
+fn delete(key: &str) -> Pipeline {
+    let mut writes = redis::pipe();
+    writes.cmd("DEL").arg(key);
+    writes
+}
+
+fn end(key: &str, keep_for: Option<Duration>) -> Plan<Release> {
+    let Some(keep_for) = keep_for else { return Plan::Commit(delete(key), Release::released()) };
+    let mut writes = redis::pipe();
+    writes.cmd("PEXPIRE").arg(key).arg(millis(keep_for));
+    Plan::Commit(writes, Release::released())
+}
+
+pub(super) fn always_aborted() -> Error {
+    unavailable(format!("the lock's key changed during each of {TRIES} transactions"))
+}

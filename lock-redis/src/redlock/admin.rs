@@ -1,0 +1,128 @@
+//! The operator's view of a Redlock set.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::try_join_all;
+use leasehold_api::backend::{ListRequest, LockAdmin, Name, Release, RevokeRequest};
+use leasehold_api::{Error, Holder, LockInfo, Page, async_trait};
+
+use super::poll::Poll;
+use super::set::{Answer, GRACE, Redlock};
+use crate::format::Snapshot;
+use crate::health;
+use crate::net::invalid;
+use crate::primary::foreign_holder;
+
+/// Where one node's scan stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scan {
+    At(u64),
+    Done,
+    /// The node missed a page. The rest are enough while they are a majority.
+    Dropped,
+}
+
+#[async_trait]
+impl LockAdmin for Redlock {
+    async fn inspect(&self, name: Name) -> Result<LockInfo, Error> {
+        let mut pipeline = redis::pipe();
+        Snapshot::request(&mut pipeline, &self.keys.lock(&name), &self.keys.ledger(&name, 0));
+        let reads: Vec<_> = (self.nodes.iter())
+            .map(|node| async {
+                Ok(node.link.query::<Snapshot>(pipeline.clone()).await?.sole_holder())
+            })
+            .collect();
+        let is_decided = |poll: &Poll<Option<Holder>>| {
+            poll.count(Option::is_none) > poll.minority() || holding(poll).len() >= poll.majority()
+        };
+        let poll = Poll::take(&self.nodes, reads, GRACE, is_decided).await;
+        if !poll.has_majority() {
+            return Err(poll.no_majority(" answered"));
+        }
+        // Held unless more than a minority deny it. It ends when the first of these copies does.
+        let copies = holding(&poll);
+        let is_held = poll.answers.len() - copies.len() <= poll.minority();
+        let first_to_end = copies.into_iter().min_by_key(|holder| holder.remaining());
+        Ok(LockInfo::new(name, first_to_end.filter(|_| is_held).into_iter().cloned().collect(), 0))
+    }
+
+    /// A held lock is on a majority, so the scans of any majority find it between them.
+    async fn list(&self, request: ListRequest) -> Result<Page, Error> {
+        let scans = match request.cursor() {
+            None => vec![Scan::At(0); self.nodes.len()],
+            Some(cursor) => (cursor.split(',').map(Scan::parse).collect::<Option<Vec<_>>>())
+                .filter(|scans| scans.len() == self.nodes.len())
+                .ok_or_else(|| invalid("the cursor is malformed"))?,
+        };
+        let request = &request;
+        let steps: Vec<_> = (self.nodes.iter().zip(scans))
+            .map(|(node, scan)| async move {
+                let position = match scan {
+                    Scan::At(position) => position,
+                    Scan::Done => return Ok((0, Vec::new())),
+                    Scan::Dropped => return Err(crate::net::unavailable("it missed a page")),
+                };
+                let step = self.keys.scan(request.prefix(), position, request.page_size());
+                Ok(node.link.query::<((u64, Vec<Vec<u8>>),)>(step).await?.0)
+            })
+            .collect();
+        let poll = Poll::take(&self.nodes, steps, GRACE, Poll::is_complete).await;
+        if !poll.has_majority() {
+            return Err(poll.no_majority(" answered"));
+        }
+        let (mut scans, mut names) = (vec![Scan::Dropped; self.nodes.len()], BTreeSet::new());
+        for (index, (position, keys)) in poll.answers {
+            scans[index] = if position == 0 { Scan::Done } else { Scan::At(position) };
+            names.extend(keys.iter().filter_map(|key| self.keys.name(key)));
+        }
+        let mut locks = try_join_all(names.into_iter().map(|name| self.inspect(name))).await?;
+        locks.retain(|lock| !lock.is_idle());
+        let more = scans.iter().any(|scan| matches!(scan, Scan::At(_)));
+        let cursor = scans.into_iter().map(Scan::text).collect::<Vec<_>>().join(",");
+        Ok(Page::new(locks, more.then_some(cursor)))
+    }
+
+    async fn revoke(&self, request: RevokeRequest) -> Result<Release, Error> {
+        let wanted = request.fence().map_or("all".into(), |fence| fence.to_string());
+        let key = self.keys.lock(request.name());
+        let poll = self.poll("revoke", &key, &wanted, GRACE, Poll::is_settled).await;
+        if poll.votes(Answer::Foreign) > poll.minority() {
+            Err(foreign_holder())
+        } else {
+            poll.ending()
+        }
+    }
+
+    async fn warnings(&self) -> Result<Vec<String>, Error> {
+        let mut warnings = health::warnings(&self.nodes, |_, _| Vec::new()).await?;
+        warnings.extend((!self.restart_guard).then(|| {
+            "restart_guard is off, so a node that restarts can vote a held lock to another.".into()
+        }));
+        Ok(warnings)
+    }
+}
+
+/// The largest group of nodes that name the same holder.
+fn holding(poll: &Poll<Option<Holder>>) -> Vec<&Holder> {
+    let holders = || poll.answers.iter().filter_map(|(_, holder)| holder.as_ref());
+    let group = |one: &Holder| holders().filter(|other| other.fence() == one.fence()).collect();
+    holders().map(group).max_by_key(Vec::len).unwrap_or_default()
+}
+
+impl Scan {
+    fn parse(text: &str) -> Option<Self> {
+        match text {
+            "done" => Some(Self::Done),
+            "dropped" => Some(Self::Dropped),
+            position => position.parse().ok().map(Self::At),
+        }
+    }
+
+    fn text(self) -> String {
+        match self {
+            Self::At(position) => position.to_string(),
+            Self::Done => "done".into(),
+            Self::Dropped => "dropped".into(),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Acquire, renew and release by majority.
+
+use std::time::Duration;
+
+use leasehold_api::backend::{
+    AcquireRequest, Attempt, Release, ReleaseRequest, RenewRequest, Renewal,
+};
+use leasehold_api::{Error, Fence};
+
+use super::poll::Poll;
+use super::set::{Answer, GRACE, Redlock, Vote};
+use crate::format::{encode_claimant, millis};
+use crate::net::invalid;
+
+/// How long each round of an acquire waits for slow nodes to break a tie. A split vote is followed
+/// by a random pause of up to half as long, and after the last round the answer is busy.
+const ROUNDS: [Duration; 4] = [
+    Duration::from_millis(4),
+    Duration::from_millis(12),
+    Duration::from_millis(40),
+    Duration::from_millis(120),
+];
+
+/// One round's claim on the nodes. Unless it is kept, it is undone on all of them.
+struct Bid<'a> {
+    set: &'a Redlock,
+    key: &'a str,
+    token: String,
+    kept: bool,
+}
+
+impl Drop for Bid<'_> {
+    fn drop(&mut self) {
+        for node in self.set.nodes.iter().filter(|_| !self.kept) {
+            drop(self.set.ask(node, "undo", self.key, &self.token));
+        }
+    }
+}
+
+impl Redlock {
+    pub(crate) async fn acquire(&self, request: AcquireRequest) -> Result<Attempt, Error> {
+        let (key, ttl) = (self.keys.lock(request.name()), self.bounded(request.ttl())?);
+        let _pass = self.owners.enter(request.owner()).await;
+        for grace in ROUNDS {
+            let token = format!("{}.{:x}", request.owner().token(), fastrand::u64(1..));
+            let fields = encode_claimant(format!("{token} {ttl} "), request.claimant());
+            let mut bid = Bid { set: self, key: &key, token, kept: false };
+            let is_decided = |poll: &Poll<Vote>| {
+                let is_fresh = poll.count(|vote| vote.fence > 0) == 0;
+                poll.is_defeated()
+                    || poll.is_carried() && (is_fresh || standing_grant(poll).is_some())
+            };
+            let poll = self.poll("propose", &key, &fields, grace, is_decided).await;
+            if poll.is_carried() {
+                let fence = match standing_grant(&poll) {
+                    Some(fence) => fence,
+                    None => self.confirm(&bid, &poll).await?,
+                };
+                bid.kept = true;
+                return Ok(Attempt::granted(fence));
+            }
+            if poll.is_defeated() {
+                break;
+            }
+            let voters = poll.count(|vote| vote.answer != Answer::Abstains);
+            if voters < poll.majority() && (!poll.may_yet(voters) || Some(&grace) == ROUNDS.last())
+            {
+                return Err(poll.undecided());
+            }
+            drop(bid);
+            tokio::time::sleep(grace.mul_f64(fastrand::f64() / 2.0)).await;
+        }
+        Ok(Attempt::busy())
+    }
+
+    /// Writes the greatest proposal back to a majority that still has the token. The next holder's
+    /// majority shares a node with that one, so its fence is greater.
+    async fn confirm(&self, bid: &Bid<'_>, proposals: &Poll<Vote>) -> Result<Fence, Error> {
+        let granted = proposals.answers.iter().filter(|(_, vote)| vote.answer == Answer::Yes);
+        let fence = granted.map(|(_, vote)| vote.number).max().unwrap_or_default();
+        let fields = format!("{} {fence}", bid.token);
+        let poll = self.poll("confirm", bid.key, &fields, GRACE, Poll::is_settled).await;
+        if poll.is_carried() { Ok(fence) } else { Err(poll.undecided()) }
+    }
+
+    pub(crate) async fn renew(&self, request: RenewRequest) -> Result<Renewal, Error> {
+        let (key, ttl) = (self.keys.lock(request.name()), self.bounded(request.ttl())?);
+        let _pass = self.owners.enter(request.owner()).await;
+        let fields = format!("{} {} {ttl}", request.owner().token(), request.fence());
+        let poll = self.poll("renew", &key, &fields, GRACE, Poll::is_settled).await;
+        let holders = || poll.answers.iter().filter(|(_, vote)| vote.answer == Answer::Yes);
+        match holders().next() {
+            _ if poll.is_defeated() => Ok(Renewal::NotHeld),
+            Some((_, vote)) if poll.is_carried() => {
+                // Also to those not yet heard from: the node that lacks the key may be the slowest.
+                let fields = format!("{fields} {}", vote.description);
+                for (index, node) in self.nodes.iter().enumerate() {
+                    if holders().all(|(holder, _)| *holder != index) {
+                        drop(self.ask(node, "restore", &key, &fields));
+                    }
+                }
+                Ok(Renewal::renewed())
+            }
+            _ => Err(poll.undecided()),
+        }
+    }
+
+    pub(crate) async fn release(&self, request: ReleaseRequest) -> Result<Release, Error> {
+        let keep_for = request.keep_for().map_or(Ok(0), |keep_for| self.bounded(keep_for))?;
+        let _pass = self.owners.enter_if_used(request.owner()).await;
+        let fields = format!("{} {keep_for}", request.owner().token());
+        let key = self.keys.lock(request.name());
+        self.poll("release", &key, &fields, GRACE, Poll::is_settled).await.ending()
+    }
+
+    /// A node that has forgotten is trusted again after `max_ttl`, so nothing may outlast that.
+    fn bounded(&self, duration: Duration) -> Result<u64, Error> {
+        if duration <= self.max_ttl {
+            return Ok(millis(duration));
+        }
+        let limit = humantime::format_duration(self.max_ttl);
+        Err(invalid(format!("a Redlock lease may last at most max_ttl, which is {limit}")))
+    }
+}
+
+/// The fence that a majority has confirmed for this owner. One that fewer have may never have been
+/// granted, and others may have held the lock since, so it must not be used.
+fn standing_grant(poll: &Poll<Vote>) -> Option<Fence> {
+    let mut fences = poll.answers.iter().map(|(_, vote)| vote.fence);
+    fences.find(|&fence| fence > 0 && poll.count(|vote| vote.fence == fence) >= poll.majority())
+}
+
+impl Poll<Vote> {
+    /// The outcome of a release or a revocation: a majority no longer has the key.
+    pub(super) fn ending(&self) -> Result<Release, Error> {
+        if !self.has_majority() {
+            Err(self.undecided())
+        } else if self.is_defeated() || self.votes(Answer::Yes) == 0 {
+            Ok(Release::NotHeld)
+        } else {
+            Ok(Release::released())
+        }
+    }
+}

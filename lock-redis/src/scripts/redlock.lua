@@ -1,0 +1,131 @@
+-- One node's part in Redlock. It is a single script so that a batch keeps its order: on a node
+-- that lags, an attempt and its undoing arrive together.
+--
+-- KEYS: counter, marker, locks. ARGV[1] is the node's run_id.
+-- Argument: "<step> <quarantine in ms, or 0 for no guard> <the step's own fields>".
+-- Reply: { one of the answers below, a proposed fence, the fence on the key, the rest of its value }.
+--
+-- A value is "lh1 <owner>.<attempt> <fence> <since> <claimant>", with fence 0 until it is confirmed.
+-- The marker is "<run_id> <state>": new, 0 for a founding member, or when its loss was noticed.
+
+local NO, YES, CONTESTED, ABSTAINS, FOREIGN = 0, 1, 2, 3, 4
+local run_id, marker = ARGV[1], KEYS[2]
+
+local function marker_state()
+  local id, state = match(call('MGET', marker)[1] or '', '^(%S+) (%S+)$')
+  return state, id == run_id
+end
+
+-- Whether the node remembers every lease that may still be running.
+local remembers_since
+local function remembers(quarantine)
+  if quarantine == 0 then return true end
+  read_clock()
+  if not remembers_since then
+    local state, same_run = marker_state()
+    remembers_since = same_run and (tonumber(state) or 0) or now
+    if state == 'new' or not same_run then
+      call('SET', marker, run_id .. ' ' .. digits(remembers_since))
+    end
+  end
+  return now - remembers_since > quarantine
+end
+
+local function read(key)
+  local token, fence, rest = match(call('MGET', key)[1] or '', '^lh1 (%S+) (%d+) (.*)$')
+  return token, token and sub(token, 1, 32), tonumber(fence), rest
+end
+
+local function value_of(token, fence, rest)
+  return 'lh1 ' .. token .. ' ' .. fence .. ' ' .. rest
+end
+
+local steps = {}
+
+-- Answers YES if the set is in use, CONTESTED if it is being founded, and NO with no marker.
+function steps.survey()
+  local state, same_run = marker_state()
+  return not state and NO or state == 'new' and same_run and CONTESTED or YES
+end
+
+-- The fields are the run_id that was surveyed: a node that has restarted since is no founder.
+function steps.found(_, surveyed)
+  if surveyed == run_id then call('SET', marker, run_id .. ' new', 'NX') end
+  return YES
+end
+
+function steps.enlist(_, _, quarantine)
+  return remembers(quarantine) and YES or ABSTAINS
+end
+
+function steps.propose(key, fields, quarantine)
+  if not remembers(quarantine) then return ABSTAINS end
+  local token, ttl, claimant = match(fields, '^(%S+) (%d+) (.*)$')
+  local _, owner, fence, rest = read(key)
+  read_clock()
+  if owner == sub(token, 1, 32) then
+    -- A confirmed key keeps its token, so that undoing this attempt cannot end an earlier grant.
+    if fence == 0 then call('SET', key, value_of(token, 0, rest), 'KEEPTTL') end
+    extend(key, ttl)
+  elseif not call('SET', key, value_of(token, 0, digits(now) .. ' ' .. claimant), 'NX', 'PX', ttl) then
+    return fence == 0 and CONTESTED or NO
+  end
+  return YES, draw_fence(), fence
+end
+
+function steps.confirm(key, fields)
+  local mine, fence = match(fields, '^(%S+) (%d+)$')
+  local token, owner, old_fence, rest = read(key)
+  if token ~= mine and not (owner == sub(mine, 1, 32) and old_fence > 0) then return NO end
+  call('ZADD', KEYS[1], 'GT', fence, 'fence')
+  call('SET', key, value_of(token, fence, rest), 'KEEPTTL')
+  return YES
+end
+
+function steps.undo(key, mine)
+  return read(key) == mine and call('DEL', key) or NO
+end
+
+-- A node that has forgotten cannot say that a lease is gone.
+local function missing(quarantine)
+  return remembers(quarantine) and NO or ABSTAINS
+end
+
+-- With YES comes the key's description, from which it can be restored elsewhere.
+function steps.renew(key, fields, quarantine)
+  local mine, my_fence, ttl = match(fields, '^(%x+) (%d+) (%d+)$')
+  local _, owner, fence, rest = read(key)
+  if owner ~= mine or fence ~= tonumber(my_fence) then return missing(quarantine) end
+  extend(key, ttl)
+  return YES, 0, fence, rest
+end
+
+function steps.restore(key, fields)
+  local owner, fence, ttl, rest = match(fields, '^(%x+) (%d+) (%d+) (.*)$')
+  call('ZADD', KEYS[1], 'GT', fence, 'fence')
+  return call('SET', key, value_of(owner .. '.0', fence, rest), 'NX', 'PX', ttl) and YES or NO
+end
+
+function steps.release(key, fields, quarantine)
+  local mine, keep_for = match(fields, '^(%x+) (%d+)$')
+  local _, owner, fence = read(key)
+  if owner ~= mine then return missing(quarantine) end
+  if fence > 0 and keep_for ~= '0' then call('PEXPIRE', key, keep_for) else call('DEL', key) end
+  return fence > 0 and YES or NO
+end
+
+function steps.revoke(key, wanted)
+  local token, _, fence = read(key)
+  if not token then return wanted == 'all' and call('EXISTS', key) == 1 and FOREIGN or NO end
+  return fence > 0 and (wanted == 'all' or tonumber(wanted) == fence) and call('DEL', key) or NO
+end
+
+local function perform(i)
+  local step, quarantine, fields = match(ARGV[i + 1], '^(%a+) (%d+) (.*)$')
+  local answer, number, fence, rest = steps[step](KEYS[i + 2], fields, tonumber(quarantine))
+  return { answer, number or 0, fence or 0, rest or '' }
+end
+
+local replies = {}
+for i = 1, count do replies[i] = contained(perform, i) end
+return replies
