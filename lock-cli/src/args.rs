@@ -12,9 +12,12 @@ use leasehold::limits::{MAX_HOLDERS, MAX_LABEL_BYTES, MAX_TTL};
 use crate::{exit, terminal};
 
 /// Less leaves no time to stop the command between a failed renewal and the expiry.
-const MIN_TTL: Duration = Duration::from_millis(100);
+pub(crate) const MIN_TTL: Duration = Duration::from_millis(100);
 
 const EXAMPLES: &str = "\
+A URL is redis://HOST, postgres://HOST/DB or sqlite://PATH. Redis also has rediss://,
+redis+sentinel://, redis+cluster:// and redlock://.
+
 Examples:
   export LEASEHOLD_URL=redis://localhost
   leasehold check                          See what the store guarantees
@@ -40,9 +43,8 @@ Exit status:
 #[derive(Parser)]
 #[command(name = "leasehold", version, after_help = EXAMPLES, args_override_self = true)]
 pub(crate) struct Cli {
-    /// The store, such as redis://HOST, postgres://HOST/DB or sqlite://PATH.
-    /// By default a file that covers this user on this machine only
-    #[arg(long, global = true, env = "LEASEHOLD_URL", hide_env_values = true)]
+    /// The store. By default, a file on this machine
+    #[arg(long, global = true, env = "LEASEHOLD_URL", hide_env_values = true, display_order = 100)]
     pub(crate) url: Option<String>,
     #[command(subcommand)]
     pub(crate) command: Command,

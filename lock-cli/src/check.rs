@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use leasehold::{Capabilities, Error, Locks, Reach};
 
+use crate::args::MIN_TTL;
 use crate::exit::{self, Failure};
 use crate::report::{self, human, table};
 use crate::store::Store;
@@ -61,21 +62,21 @@ fn guarantees(store: &Capabilities) -> [(&'static str, String); 7] {
         "locks survive a restart of the store",
         "locks may be forgotten if the store restarts, and then granted twice",
     );
-    let failover = either(
-        store.survives_failover(),
-        "locks survive the loss of a server",
-        "locks may be forgotten if a replica or copy takes over, and then granted twice",
-    );
+    let failover = match (store.survives_failover(), store.reach()) {
+        (true, _) => "locks survive the loss of a server",
+        (_, Reach::Process | Reach::Host) => "none, as there is no server",
+        _ => "locks may be forgotten if a replica takes over, and then granted twice",
+    };
     [
         ("Covers", reach.into()),
         ("Holds", modes.join(", ")),
         ("Waiting", order),
-        ("TTL", format!("{} to {}", human(store.min_ttl()), human(store.max_ttl()))),
+        ("TTL", format!("{} to {}", human(store.min_ttl().max(MIN_TTL)), human(store.max_ttl()))),
         (
             "Fences",
             "each grant's is greater than the last, so a resource can refuse stale writes".into(),
         ),
         ("Restart", restart),
-        ("Failover", failover),
+        ("Failover", failover.into()),
     ]
 }

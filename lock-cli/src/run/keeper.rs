@@ -46,7 +46,8 @@ pub(super) fn keep(wrapper: Pid, pipe: RawFd, words: &[OsString]) -> Result<u8, 
         };
         let store = locks.capabilities();
         let ttl = run.ttl.unwrap_or(DEFAULT_TTL.max(store.min_ttl()).min(store.max_ttl()));
-        let result = match unless_signalled(&mut inbox, waiting::acquire(&locks, &run, ttl)).await {
+        let acquire = waiting::acquire(&locks, &run, ttl, inbox.suspended());
+        let result = match unless_signalled(&mut inbox, acquire).await {
             Ok(Ok(guard)) => hold(guard, &run, Timetable::new(ttl), &mut inbox).await,
             Ok(Err(error)) => match (error.kind(), run.conflict_exit_code) {
                 (ErrorKind::Busy, Some(status)) => Ok(status),

@@ -8,6 +8,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::signal::Signal;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
+use tokio::sync::watch;
 
 use super::signals::{Caught, Signals};
 
@@ -36,6 +37,7 @@ impl Outbox {
 pub(super) struct Inbox {
     pipe: pipe::Receiver,
     own: Signals,
+    suspended: watch::Sender<bool>,
 }
 
 impl Inbox {
@@ -43,7 +45,16 @@ impl Inbox {
         // Opened by name, because taking ownership of a bare number is unsafe.
         let file = std::fs::File::open(format!("/dev/fd/{inherited}"))?;
         nix::unistd::close(inherited)?;
-        Ok(Self { pipe: pipe::Receiver::from_file(file)?, own })
+        Ok(Self {
+            pipe: pipe::Receiver::from_file(file)?,
+            own,
+            suspended: watch::Sender::new(false),
+        })
+    }
+
+    /// Whether Ctrl-Z has stopped the wrapper. It is kept up to date by [`next`](Self::next).
+    pub(super) fn suspended(&self) -> watch::Receiver<bool> {
+        self.suspended.subscribe()
     }
 
     /// The next signal for the command, or `None` once the wrapper is dead. It is cancel safe.
@@ -52,8 +63,11 @@ impl Inbox {
             tokio::select! {
                 byte = self.pipe.read_u8() => {
                     let byte = byte.ok()?;
-                    let signal = Signal::try_from(i32::from(byte & !TYPED)).ok()?;
-                    return Some(Caught { signal, typed: byte & TYPED != 0 });
+                    match Signal::try_from(i32::from(byte & !TYPED)).ok()? {
+                        Signal::SIGTSTP => self.suspended.send_replace(true),
+                        Signal::SIGCONT => self.suspended.send_replace(false),
+                        signal => return Some(Caught { signal, typed: byte & TYPED != 0 }),
+                    };
                 }
                 // Whoever signals the keeper signals the wrapper too. But a key reaches the keeper
                 // only before the command has started, so the command cannot have had that one.

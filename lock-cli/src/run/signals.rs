@@ -1,17 +1,19 @@
-//! Catches the signals that are passed on to the command.
+//! Catches the signals that are passed on to the command, and Ctrl-Z.
 //!
 //! They are blocked and read, not handled. A handler would undo what the caller chose to ignore,
 //! and the command would then die of the hang-up that `nohup` was meant to spare it.
 
 use std::io;
 
-use nix::sys::signal::SigSet;
-use nix::sys::signal::Signal::{self, SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use nix::sys::signal::Signal::{
+    SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
+};
+use nix::sys::signal::{SigSet, Signal, raise};
 use tokio::sync::mpsc;
 
 use super::os;
 
-const PASSED_ON: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
+const CAUGHT: [Signal; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Caught {
@@ -25,7 +27,7 @@ pub(super) type Signals = mpsc::UnboundedReceiver<Caught>;
 /// Starts catching. Call it before any other thread exists, so that all inherit the mask.
 pub(super) fn catch() -> io::Result<Signals> {
     let ignored = os::ignored_signals();
-    let wanted: SigSet = PASSED_ON.into_iter().filter(|&one| !ignored.contains(one)).collect();
+    let wanted: SigSet = CAUGHT.into_iter().filter(|&one| !ignored.contains(one)).collect();
     wanted.thread_block()?;
     // The caller may have left it blocked, and no exit would then be noticed promptly.
     SigSet::from(Signal::SIGCHLD).thread_unblock()?;
@@ -41,7 +43,13 @@ pub(super) fn catch() -> io::Result<Signals> {
     Ok(signals)
 }
 
+/// Has a caught signal take its usual effect on this process after all.
+pub(super) fn succumb(signal: Signal) {
+    let set = SigSet::from(signal);
+    let _ = set.thread_unblock().and_then(|()| raise(signal)).and_then(|()| set.thread_block());
+}
+
 /// Lets the signals take their usual effect on this thread, and on a program that it executes.
 pub(super) fn unblock() -> io::Result<()> {
-    Ok(SigSet::from_iter(PASSED_ON).thread_unblock()?)
+    Ok(SigSet::from_iter(CAUGHT).thread_unblock()?)
 }

@@ -58,8 +58,8 @@ pub(super) async fn supervise(
             biased;
             (reason, kill_at) = lease_ending(lease, timetable) => {
                 // A stopped process must run to act on SIGTERM, but not once the lease is gone.
-                let signals: &[_] = if lease.check().is_ok() { &[SIGTERM, SIGCONT] } else { &[SIGTERM] };
-                family.signal_all(signals);
+                let held = lease.check().is_ok();
+                family.signal_all(if held { &[SIGTERM, SIGCONT] } else { &[SIGTERM] });
                 let _ = timeout_at(kill_at, family.all_ended()).await;
                 Ending::Lost(reason)
             }

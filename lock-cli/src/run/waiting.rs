@@ -3,7 +3,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use leasehold::{Error, Guard, LockInfo, Locks};
+use leasehold::{Error, Guard, Lock, LockInfo, Locks};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::args::Run;
@@ -15,11 +16,13 @@ const REFRESH: Duration = Duration::from_secs(1);
 /// A wait that is shorter than this passes without a word.
 const QUIET_START: Duration = Duration::from_millis(300);
 
-pub(super) async fn acquire(locks: &Locks, run: &Run, ttl: Duration) -> Result<Guard, Error> {
+pub(super) async fn acquire(
+    locks: &Locks,
+    run: &Run,
+    ttl: Duration,
+    suspended: watch::Receiver<bool>,
+) -> Result<Guard, Error> {
     let mut lock = locks.lock(&run.name).ttl(ttl).label(run.label.as_deref().unwrap_or_default());
-    if let Some(wait) = patience(run) {
-        lock = lock.wait(wait);
-    }
     if run.shared {
         lock = lock.shared();
     }
@@ -31,8 +34,27 @@ pub(super) async fn acquire(locks: &Locks, run: &Run, ttl: Duration) -> Result<G
     }
     tokio::select! {
         biased;
-        result = lock.acquire() => result,
+        result = queue(lock, patience(run), suspended) => result,
         never = show_progress(locks, run.name.as_str()) => match never {},
+    }
+}
+
+/// Stays out of the queue while the job is suspended. Simply stopping would hold others up: with a
+/// grant that nobody takes, or in the middle of a SQLite transaction.
+async fn queue(
+    lock: Lock,
+    patience: Option<Duration>,
+    mut suspended: watch::Receiver<bool>,
+) -> Result<Guard, Error> {
+    let started = Instant::now();
+    loop {
+        let _ = suspended.wait_for(|&suspended| !suspended).await;
+        let left = patience.map(|wait| wait.saturating_sub(started.elapsed()));
+        tokio::select! {
+            biased;
+            Ok(_) = suspended.wait_for(|&suspended| suspended) => {}
+            result = left.into_iter().fold(lock.clone(), Lock::wait).acquire() => return result,
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsRawFd;
 
-use nix::sys::signal::{Signal, raise};
+use nix::sys::signal::Signal;
 
 use super::family::{Ended, Family, OnStop};
 use super::relay::Outbox;
@@ -29,6 +29,10 @@ pub(crate) fn wrap(words: &[OsString]) -> Result<u8, Failure> {
                 Some(caught) = signals.recv() => {
                     interrupted |= caught == CTRL_C;
                     outbox.send(caught);
+                    if caught.signal == Signal::SIGTSTP {
+                        signals::succumb(Signal::SIGTSTP);
+                        outbox.send(Caught { signal: Signal::SIGCONT, typed: false });
+                    }
                 }
                 ended = family.child_ended() => break ended,
             }
@@ -37,7 +41,7 @@ pub(crate) fn wrap(words: &[OsString]) -> Result<u8, Failure> {
             Ended::Exited(status) => {
                 // A shell abandons a loop or script only if Ctrl-C killed what it was running.
                 if interrupted && status == exit::signalled(Signal::SIGINT as i32) {
-                    let _ = signals::unblock().map(|()| raise(Signal::SIGINT));
+                    signals::succumb(Signal::SIGINT);
                 }
                 Ok(status)
             }

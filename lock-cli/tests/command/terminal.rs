@@ -168,7 +168,12 @@ fn ctrl_z_keeps_the_lock_past_its_ttl_and_fg_resumes() {
 #[test]
 fn ctrl_z_does_nothing_where_no_shell_could_resume() {
     let site = Site::new();
+    let _holder = site.hold("job", "");
     let terminal = Terminal::open(&site, &["leasehold", "run", "job", "--", "sh", "-c", ASK]);
+    terminal.expect("held by");
+    terminal.press(CTRL_Z);
+    terminal.expect("^Z");
+    site.stop();
     site.pids("pid");
     terminal.press(CTRL_Z);
     terminal.expect("^Z");
@@ -201,7 +206,7 @@ fn a_waiter_shows_the_holder_and_its_wait_until_ctrl_c() {
 }
 
 #[test]
-fn a_waiter_that_is_suspended_starts_nothing_until_fg() {
+fn a_suspended_waiter_leaves_the_queue_and_starts_nothing_until_fg() {
     let site = Site::new();
     let mut holder = site.hold("job", "");
     let terminal = Terminal::shell(&site);
@@ -209,6 +214,7 @@ fn a_waiter_that_is_suspended_starts_nothing_until_fg() {
     terminal.expect("held by");
     terminal.press(CTRL_Z);
     terminal.expect("ready> ");
+    site.await_waiters("job", 0);
     site.stop();
     holder.wrapper.wait().exits(0);
     std::thread::sleep(Duration::from_secs(1));
