@@ -2,6 +2,7 @@
 //!
 //! - [`Suite`] turns a way to make clients of a store into named tests of every rule of
 //!   [`LockBackend`](leasehold_api::LockBackend).
+//! - [`History`] records the calls of your own fault tests, and checks them against the contract.
 //! - [`Proxy`] breaks the link between a client and its server.
 
 mod case;
@@ -14,6 +15,7 @@ mod runner;
 mod suite;
 mod violation;
 
+pub use history::History;
 pub use link::Link;
 pub use proxy::Proxy;
 pub use suite::{Suite, Suites};

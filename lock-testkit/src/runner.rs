@@ -46,8 +46,10 @@ impl Runner {
             verdict = match self.run_once(spec, stretch) {
                 Ok(()) => return Verdict::Passed,
                 Err(Stop::Skip(reason)) => return Verdict::Ignored(reason),
-                Err(Stop::Broken(violation)) => return Verdict::Failed(violation),
-                Err(Stop::NoStore(reason)) => Verdict::NotRun(reason),
+                Err(Stop::Broken(violation) | Stop::Proven(violation)) => {
+                    return Verdict::Failed(violation);
+                }
+                Err(Stop::NotRun(reason)) => Verdict::NotRun(reason),
                 Err(Stop::Doubt(violation)) => Verdict::Failed(violation.with_detail(&format!(
                     "A stalled machine could explain this once, but {} runs in a row failed.",
                     STRETCHES.len()
@@ -63,7 +65,7 @@ impl Runner {
         } else {
             Builder::new_multi_thread().enable_all().worker_threads(2).build()
         };
-        let runtime = runtime.map_err(|error| Stop::NoStore(format!("no runtime: {error}")))?;
+        let runtime = runtime.map_err(|error| Stop::NotRun(format!("no runtime: {error}")))?;
         let run = async |store: &Store| Case::run(spec, &self.hooks, store, stretch).await;
         let checked = if self.hooks.paused_time {
             runtime.block_on(async { run(&*(self.hooks.start)()).await })
@@ -78,6 +80,6 @@ impl Runner {
     fn shared_store(&self) -> Checked<&Store> {
         let start = || catch_unwind(AssertUnwindSafe(&self.hooks.start)).ok();
         let store = self.store.get_or_init(start).as_deref();
-        store.ok_or_else(|| Stop::NoStore("starting the store panicked: see above".into()))
+        store.ok_or_else(|| Stop::NotRun("starting the store panicked: see above".into()))
     }
 }

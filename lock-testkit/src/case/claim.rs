@@ -13,7 +13,7 @@ use leasehold_api::{Fence, Mode};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::context::{Case, PATIENCE};
-use super::stop::{Checked, Excuse, Stop};
+use super::stop::{Checked, Excuse};
 use super::window::Window;
 use crate::hooks::Backend;
 
@@ -146,20 +146,26 @@ impl<'a> Claim<'a> {
         }
     }
 
-    /// Keeps asking through refusals and outages, for a lock that must come free.
+    /// Keeps asking as the client does, through refusals and outages, for a lock that must come free.
     pub(crate) async fn expect_grant_soon(&self, because: &str) -> Checked<Hold<'a>> {
-        let deadline = Instant::now() + PATIENCE;
+        self.expect_grant_within(PATIENCE, because).await
+    }
+
+    pub(crate) async fn expect_grant_within(
+        &self,
+        limit: Duration,
+        because: &str,
+    ) -> Checked<Hold<'a>> {
+        let started = Instant::now();
         loop {
-            let (late, attempt) = (Instant::now() > deadline, self.attempt().await);
-            match attempt {
-                Ok(Ok(hold)) => return Ok(hold),
-                Ok(Err(_)) if late => {
-                    let happened = format!("still Busy after {PATIENCE:?}");
+            let (sent, call) = (Instant::now(), || self.client.acquire(self.request.clone()));
+            match self.case.eventual_answer(limit, call).await? {
+                Attempt::Granted(grant) => return Ok(self.granted(grant.fence(), sent)),
+                _ if sent < started + limit => sleep(POLL * 2).await,
+                _ => {
+                    let happened = format!("still Busy after {limit:?}");
                     return Err(self.case.broken(format!("Granted, because {because}"), happened));
                 }
-                Err(Stop::Doubt(violation)) if late => return Err(Stop::Broken(violation)),
-                Ok(Err(_)) | Err(Stop::Doubt(_)) => sleep(POLL * 2).await,
-                Err(stop) => return Err(stop),
             }
         }
     }
@@ -208,6 +214,15 @@ impl<'a> Hold<'a> {
         let (case, expected) =
             (self.claim.case, format!("NotHeld from a renewal, because {because}"));
         case.ensure(!self.renew(case.long()).await?, &expected, "Renewed")
+    }
+
+    pub(crate) fn expect_fence_above(&self, earlier: Fence) -> Checked {
+        let expected = format!("a fence greater than the earlier grant's {earlier}");
+        self.claim.case.ensure(
+            self.fence > earlier,
+            &expected,
+            format_args!("it was {}", self.fence),
+        )
     }
 
     /// Expects the hold to keep a writer out, and its owner to be recognised.

@@ -5,21 +5,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use leasehold_api::backend::Name;
+use leasehold_api::backend::{Name, Owner};
 use leasehold_api::limits::{MAX_NAME_BYTES, MAX_TTL, MIN_TTL};
 use leasehold_api::{Capabilities, Error, ErrorKind, LockBackend};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::need::Need;
 use super::stop::{Checked, Excuse, Stop};
 use super::window::Window;
-use crate::history::History;
+use crate::history::{History, at_least, at_most};
 use crate::hooks::{Backend, Hook, Hooks, Store};
 use crate::link::Link;
 use crate::violation::Violation;
 
 /// How long to wait for what a healthy store does at once.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
+
+/// When the `Locks` client gives up on a call, by default.
+pub(crate) const CALL_LIMIT: Duration = Duration::from_secs(2);
 
 /// A case as it is listed.
 pub(crate) struct Spec {
@@ -82,17 +85,19 @@ impl Case<'_> {
         let clients = [first, reach((hooks.connect)(store)).await?]
             .map(|client| Arc::new(history.record(client)) as Backend);
         // Not `fastrand`, which an author's test may have seeded.
-        let id = leasehold_api::backend::Owner::random().token()[20..].to_owned();
+        let id = Owner::random().token()[20..].to_owned();
         let case = Case { rule: spec.rule, hooks, can, history, clients, id, store, stretch };
 
         let (started, limit) = (Instant::now(), PATIENCE * 6 + case.short() * 60);
         let checked = timeout(limit, (spec.body)(&case)).await.unwrap_or_else(|_| {
             Err(case.broken("the case to finish", format!("it was still running after {limit:?}")))
         });
-        (checked.excused_after(started + crate::history::at_least(case.long())))
-            .map_err(|stop| stop.with_detail(&case.history.latest_calls()))?;
+        checked.excused_after(started + at_least(case.long())).map_err(|stop| match stop {
+            Stop::Proven(_) => stop,
+            _ => stop.with_detail(&case.history.latest_calls()),
+        })?;
         // A store may forget its holds in a restart or a failover, which the model does not allow.
-        if spec.runs_alone() { Ok(()) } else { case.history.check().map_err(Stop::Broken) }
+        if spec.runs_alone() { Ok(()) } else { case.history.check().map_err(Stop::Proven) }
     }
 
     /// A TTL that the case can wait out.
@@ -115,6 +120,11 @@ impl Case<'_> {
         Window::new(sent, length, self.can.ttl_step())
     }
 
+    /// Sleeps until whatever was just given `length` must be over.
+    pub(crate) async fn outwait(&self, length: Duration) {
+        sleep(at_most(length, self.can.ttl_step())).await;
+    }
+
     pub(crate) fn name(&self, suffix: impl Display) -> Name {
         Name::new(format!("{}{suffix}", self.id)).expect("cases use valid names")
     }
@@ -124,11 +134,15 @@ impl Case<'_> {
         reach((self.hooks.connect)(self.store)).await
     }
 
+    pub(crate) async fn recorded_client(&self) -> Checked<Backend> {
+        Ok(Arc::new(self.history.record(self.connect().await?)))
+    }
+
     /// The two usual clients and two new ones.
     pub(crate) async fn four_clients(&self) -> Checked<Vec<Backend>> {
         let mut clients = self.clients.to_vec();
         for _ in 0..2 {
-            clients.push(Arc::new(self.history.record(self.connect().await?)));
+            clients.push(self.recorded_client().await?);
         }
         Ok(clients)
     }
@@ -167,12 +181,48 @@ impl Case<'_> {
         }
     }
 
+    /// Repeats a call until a store that is coming back answers it.
+    pub(crate) async fn eventual_answer<T, F>(
+        &self,
+        limit: Duration,
+        call: impl Fn() -> F,
+    ) -> Checked<T>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let deadline = Instant::now() + limit;
+        loop {
+            let late = Instant::now() > deadline;
+            let happened = match timeout(CALL_LIMIT, call()).await {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(error)) if error.kind() != ErrorKind::Unavailable => {
+                    let happened = format!("the call failed as {:?}: {error}", error.kind());
+                    return Err(self.broken("an answer, or Unavailable", happened));
+                }
+                Ok(Err(error)) => format!("calls still failed after {limit:?}: {error}"),
+                Err(_) => format!("calls still got no reply after {limit:?}"),
+            };
+            self.ensure(!late, "the backend to work once the store does", happened)?;
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
     pub(crate) fn broken(&self, expected: impl Into<String>, happened: impl Into<String>) -> Stop {
         Stop::Broken(Violation::new(self.rule, expected, happened))
     }
 
     pub(crate) fn ensure(&self, holds: bool, expected: &str, happened: impl Display) -> Checked {
         if holds { Ok(()) } else { Err(self.broken(expected, happened.to_string())) }
+    }
+
+    /// Says which kind of secret it found, and never the secret or the text around it.
+    pub(crate) fn ensure_no_secret(&self, what: &str, text: &str, owners: &[Owner]) -> Checked {
+        let expected = format!("no secret in {what}");
+        let digits = text.replace('-', "").to_lowercase();
+        let token = owners.iter().any(|owner| digits.contains(&owner.token()));
+        self.ensure(!token, &expected, "it holds an owner token")?;
+        let password = self.hooks.secrets.iter().any(|secret| text.contains(secret));
+        self.ensure(!password, &expected, "it holds a password")
     }
 
     pub(crate) fn ensure_eq<T>(&self, what: &str, expected: T, actual: T) -> Checked
@@ -185,6 +235,6 @@ impl Case<'_> {
 }
 
 async fn reach<T>(connect: impl Future<Output = Result<T, Error>>) -> Checked<T> {
-    let failed = |cause: &dyn Display| Stop::NoStore(format!("connecting failed: {cause}"));
+    let failed = |cause: &dyn Display| Stop::NotRun(format!("connecting failed: {cause}"));
     timeout(PATIENCE, connect).await.map_err(|late| failed(&late))?.map_err(|error| failed(&error))
 }

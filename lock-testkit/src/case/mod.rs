@@ -11,7 +11,7 @@ mod stop;
 mod window;
 
 pub(crate) use claim::{Claim, Hold};
-pub(crate) use context::{Case, PATIENCE, Spec, cases};
+pub(crate) use context::{CALL_LIMIT, Case, PATIENCE, Spec, cases};
 pub(crate) use need::Need;
 pub(crate) use stop::{Checked, Excuse, Stop};
 pub(crate) use window::Window;

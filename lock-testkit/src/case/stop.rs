@@ -9,12 +9,14 @@ pub(crate) type Checked<T = ()> = Result<T, Stop>;
 pub(crate) enum Stop {
     /// A rule is broken, however slow the machine was.
     Broken(Violation),
+    /// The same, found by the history checker, which allows for time and brings its own timeline.
+    Proven(Violation),
     /// A rule is broken unless the machine stalled.
     Doubt(Violation),
     /// The case does not apply to this backend.
     Skip(&'static str),
-    /// The store could not be started or reached.
-    NoStore(String),
+    /// The store could not be started or reached, or a setting is malformed.
+    NotRun(String),
 }
 
 impl Stop {
@@ -28,6 +30,7 @@ impl Stop {
     pub(crate) fn map(self, edit: impl FnOnce(Violation) -> Violation) -> Self {
         match self {
             Self::Broken(violation) => Self::Broken(edit(violation)),
+            Self::Proven(violation) => Self::Proven(edit(violation)),
             Self::Doubt(violation) => Self::Doubt(edit(violation)),
             other => other,
         }

@@ -1,12 +1,45 @@
 //! The cases. Each module starts with its list: the rule, the case, and what it needs.
 
 mod acquire;
+mod admin;
+mod cancel;
+mod client;
+mod declared;
+mod expiry;
+mod fence;
+mod names;
+mod outage;
+mod queue;
+mod races;
+mod random;
+mod release;
+mod renew;
+mod sharing;
+mod wakeup;
 
 use crate::case::Spec;
 
 /// Every case. Those that run alone come last, where they hold up no others.
 pub(crate) fn all() -> Vec<&'static Spec> {
-    let modules = [acquire::CASES];
+    // The slowest modules start first.
+    let modules = [
+        outage::CASES,
+        client::CASES,
+        random::CASES,
+        acquire::CASES,
+        admin::CASES,
+        cancel::CASES,
+        declared::CASES,
+        expiry::CASES,
+        fence::CASES,
+        names::CASES,
+        queue::CASES,
+        races::CASES,
+        release::CASES,
+        renew::CASES,
+        sharing::CASES,
+        wakeup::CASES,
+    ];
     let mut all: Vec<&Spec> = modules.into_iter().flatten().collect();
     all.sort_by_key(|spec| spec.runs_alone());
     all

@@ -84,6 +84,22 @@ pub(super) fn timeline(calls: &[&Call]) -> String {
 }
 
 impl Request {
+    pub(super) fn mode(self) -> Option<Mode> {
+        match self {
+            Self::Acquire { mode, .. } | Self::HandOver { mode, .. } => Some(mode),
+            _ => None,
+        }
+    }
+
+    /// How long it asks the hold to last.
+    pub(super) fn length(self) -> Duration {
+        match self {
+            Self::Acquire { ttl, .. } | Self::HandOver { ttl, .. } | Self::Renew { ttl, .. } => ttl,
+            Self::Release { keep_for } => keep_for.unwrap_or_default(),
+            Self::Revoke { .. } => Duration::ZERO,
+        }
+    }
+
     fn describe(self) -> String {
         match self {
             Self::Acquire { mode, ttl, place: None } => format!("acquire {mode} for {ttl:?}"),

@@ -1,7 +1,9 @@
 //! Records calls from any number of clients, and checks them against a model of the contract.
 
 mod call;
+mod model;
 mod recorder;
+mod rules;
 mod tolerance;
 
 pub use recorder::History;

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::call::{Call, Moment, NEVER, Reply, Request, timeline};
+use super::rules::check;
 use crate::violation::Violation;
 
 /// The calls that clients of one store made, checked against a model of the contract.
@@ -78,7 +79,8 @@ impl History {
     ///
     /// The first answer that no correct store could have given, with the calls that prove it.
     pub fn check(&self) -> Result<(), Violation> {
-        Ok(()) // CHECK
+        let log = self.log.lock();
+        check(&log.calls, log.capabilities)
     }
 
     /// The timeline of the last few calls, with each run of polls shown as its last.

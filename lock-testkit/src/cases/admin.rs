@@ -1,0 +1,289 @@
+//! The operator's view.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use leasehold_api::backend::{Claimant, ListRequest, LockAdmin, Release, RevokeRequest};
+use leasehold_api::limits::MAX_LABEL_BYTES;
+use leasehold_api::{ErrorKind, Fence, Holder, LockInfo, Mode};
+use tokio::time::{Instant, sleep};
+
+use crate::case::{Case, Checked, Excuse, cases};
+use crate::history::{at_least, at_most};
+
+cases! {
+    "ADM-1" unused_lock_is_idle [Admin];
+    "ADM-1" holder_is_described [Admin];
+    "ADM-1" labels_are_kept_as_text [Admin];
+    "ADM-1" renewal_changes_the_time_left_and_not_the_age [Admin];
+    "ADM-1" inspecting_neither_extends_nor_ends_a_hold [Admin];
+    "ADM-1" expired_hold_is_not_reported [Admin];
+    "ADM-1" each_live_reader_is_reported [Admin, Shared];
+    "ADM-1" semaphore_holders_show_their_limits [Admin, Counted];
+    "ADM-1" live_places_are_counted [Admin, Queue];
+    "ADM-2" pages_cover_every_held_lock_with_the_prefix [Admin];
+    "ADM-2" prefix_is_text [Admin];
+    "ADM-2" released_and_expired_locks_are_not_listed [Admin];
+    "ADM-2" malformed_cursor_gives_a_page_or_invalid [Admin];
+    "ADM-3" revoked_hold_is_over [Admin];
+    "ADM-3" stale_fence_revokes_nothing [Admin];
+    "ADM-3" revoking_without_a_fence_ends_the_hold [Admin];
+    "ADM-3" revoking_by_fence_spares_other_readers [Admin, Shared];
+    "ADM-3" revoking_keeps_the_queue_and_lets_it_move [Admin, Queue];
+}
+
+fn admin<'a>(case: &'a Case<'_>) -> Checked<&'a dyn LockAdmin> {
+    case.clients[1].admin().ok_or_else(|| case.broken("an admin view on every client", "none"))
+}
+
+async fn inspect(case: &Case<'_>) -> Checked<LockInfo> {
+    case.answer(admin(case)?.inspect(case.name(""))).await
+}
+
+async fn only_holder(case: &Case<'_>) -> Checked<Holder> {
+    match inspect(case).await?.holders() {
+        [holder] => Ok(holder.clone()),
+        holders => Err(case.broken("one holder", format!("{holders:?}"))),
+    }
+}
+
+async fn expect_fences(case: &Case<'_>, fences: &[Fence]) -> Checked {
+    let reported = inspect(case).await?.holders().iter().map(Holder::fence).collect::<Vec<_>>();
+    case.ensure_eq("the holders' fences", fences.iter().copied().map(Some).collect(), reported)
+}
+
+/// Expects the names with the case's id and then `prefix` to be these, less the id.
+async fn expect_listed(case: &Case<'_>, prefix: &str, page: usize, names: &[&str]) -> Checked {
+    let first = ListRequest::new(format!("{}{prefix}", case.id), page);
+    let (mut listed, mut next) = (BTreeSet::new(), Some(first.clone()));
+    while let Some(request) = next {
+        let page = case.answer(admin(case)?.list(request)).await?;
+        for lock in page.locks() {
+            case.ensure(!lock.is_idle(), "no idle lock in a listing", format_args!("{lock:?}"))?;
+            listed.insert(lock.name().to_owned());
+        }
+        next = page.next_cursor().map(|cursor| first.clone().with_cursor(cursor));
+        // Gives a listing that never ends a way to reach the time limit, in paused time too.
+        sleep(Duration::from_micros(1)).await;
+    }
+    let names = names.iter().map(|name| case.name(name).to_string()).collect();
+    case.ensure_eq(&format!("the listing of {:?}", first.prefix()), names, listed)
+}
+
+async fn expect_revoked(case: &Case<'_>, fence: Option<Fence>, ends_a_hold: bool) -> Checked {
+    let request = match fence {
+        Some(fence) => RevokeRequest::new(case.name(""), fence),
+        None => RevokeRequest::all(case.name("")),
+    };
+    let answer = case.answer(admin(case)?.revoke(request)).await?;
+    let expected = if ends_a_hold { Release::released() } else { Release::NotHeld };
+    case.ensure_eq("the answer to the revocation", expected, answer)
+}
+
+async fn unused_lock_is_idle(case: &Case<'_>) -> Checked {
+    let idle = LockInfo::new(case.name(""), Vec::new(), 0);
+    case.ensure_eq("the description", idle, inspect(case).await?)?;
+    case.claim().expect_grant("inspecting takes nothing").await.map(drop)
+}
+
+async fn holder_is_described(case: &Case<'_>) -> Checked {
+    let claimant = Claimant::new("db-7.example", 4_000_000).with_label("nightly report");
+    let hold = case.claim().by(claimant).hold().await?;
+    case.ensure_eq("the name", hold.claim.name().as_str(), inspect(case).await?.name())?;
+    let holder = only_holder(case).await?;
+    case.ensure_eq(
+        "the mode, fence, host, pid and label",
+        (
+            Mode::Exclusive,
+            Some(hold.fence),
+            Some("db-7.example"),
+            Some(4_000_000),
+            Some("nightly report"),
+        ),
+        (holder.mode(), holder.fence(), holder.host(), holder.pid(), holder.label()),
+    )
+}
+
+async fn labels_are_kept_as_text(case: &Case<'_>) -> Checked {
+    let longest = "é".repeat(MAX_LABEL_BYTES / 2);
+    for label in ["", " ", "a:b|c,d e", "'\"\\%", "two\nlines\0", "{\"pid\":1}", "🔒", &longest] {
+        let claimant = Claimant::new("a host: é", 1).with_label(label);
+        let hold = case.claim().by(claimant.clone()).hold().await?;
+        let holder = only_holder(case).await?;
+        let sent = (Some(claimant.host()), claimant.label());
+        case.ensure_eq("the host and label", sent, (holder.host(), holder.label()))?;
+        hold.release().await?;
+    }
+    Ok(())
+}
+
+async fn renewal_changes_the_time_left_and_not_the_age(case: &Case<'_>) -> Checked {
+    let (sent, step) = (Instant::now(), case.can.ttl_step());
+    let mut hold = case.claim_for(case.long() / 2).hold().await?;
+    sleep(case.shorts(2).min(case.long() / 4)).await;
+    hold.expect_renewal(case.long(), "the hold is live").await?;
+    let holder = only_holder(case).await?;
+
+    let least_age = at_least(case.shorts(2).min(case.long() / 4)).saturating_sub(step);
+    let least_left = hold.ends.earliest.duration_since(Instant::now()).saturating_sub(step);
+    for (what, range, reported) in [
+        ("an age", least_age..=at_most(sent.elapsed(), step), holder.age()),
+        ("a time left", least_left..=at_most(case.long(), step), holder.remaining()),
+    ] {
+        let within = reported.is_some_and(|reported| range.contains(&reported));
+        case.ensure(within, &format!("{what} in {range:.0?}"), format_args!("{reported:.0?}"))?;
+    }
+    Ok(())
+}
+
+async fn inspecting_neither_extends_nor_ends_a_hold(case: &Case<'_>) -> Checked {
+    let hold = case.claim_for(case.shorts(2)).hold().await?;
+    let inspecting = async {
+        loop {
+            inspect(case).await?;
+            sleep(case.short() / 3).await;
+        }
+    };
+    tokio::select! {
+        successor = hold.expect_successor() => successor.map(drop),
+        failed = inspecting => failed,
+    }
+}
+
+async fn expired_hold_is_not_reported(case: &Case<'_>) -> Checked {
+    case.claim_for(case.short()).hold().await?.outlive().await;
+    expect_fences(case, &[]).await
+}
+
+async fn each_live_reader_is_reported(case: &Case<'_>) -> Checked {
+    let first = case.claim().mode(Mode::Shared).hold().await?;
+    let brief = case.claim_for(case.shorts(2)).mode(Mode::Shared).hold().await?;
+    let last = case.rival().mode(Mode::Shared).hold().await?;
+    let all = expect_fences(case, &[first.fence, brief.fence, last.fence]).await;
+    all.excused_after(brief.ends.earliest)?;
+    brief.outlive().await;
+    expect_fences(case, &[first.fence, last.fence]).await?;
+    first.release().await?;
+    case.ensure_eq("the mode", Mode::Shared, only_holder(case).await?.mode())
+}
+
+async fn semaphore_holders_show_their_limits(case: &Case<'_>) -> Checked {
+    let modes = vec![Mode::Counted(7), Mode::Counted(3)];
+    for &mode in &modes {
+        case.claim().mode(mode).hold().await?;
+    }
+    let reported = inspect(case).await?.holders().iter().map(Holder::mode).collect();
+    case.ensure_eq("the modes", modes, reported)
+}
+
+async fn live_places_are_counted(case: &Case<'_>) -> Checked {
+    case.claim().hold().await?;
+    let leaving = case.rival().enqueue().await?.enqueue().await?;
+    case.rival().enqueue().await?;
+    case.rival().expect_busy("the lock is held").await?;
+    case.ensure_eq("the number waiting", 2, inspect(case).await?.waiting())?;
+    leaving.release().await?;
+    case.rival().place(case.short()).enqueue().await?;
+    case.outwait(case.short()).await;
+    case.ensure_eq(
+        "the number waiting, after one left and one lapsed",
+        1,
+        inspect(case).await?.waiting(),
+    )
+}
+
+async fn pages_cover_every_held_lock_with_the_prefix(case: &Case<'_>) -> Checked {
+    let names: Vec<String> =
+        (0..25).map(|index| format!("in:{index}")).chain(["in:".into()]).collect();
+    let names: Vec<&str> = names.iter().map(String::as_str).collect();
+    for name in names.iter().chain(&["in", "in;", "IN:1", "out:in:1"]) {
+        case.claim().on(&case.name(name)).hold().await?;
+    }
+    expect_listed(case, "in:", 7, &names).await?;
+    expect_listed(case, "in:", 1000, &names).await?;
+    expect_listed(case, "none", 1000, &[]).await
+}
+
+async fn prefix_is_text(case: &Case<'_>) -> Checked {
+    let prefixes = ["*", "?", "[a]", "%", "_", "\\", ".", "{", "'", "é", "a"];
+    for prefix in prefixes {
+        case.claim().on(&case.name(format_args!("{prefix}x"))).hold().await?;
+    }
+    for prefix in prefixes {
+        expect_listed(case, prefix, 1000, &[&format!("{prefix}x")]).await?;
+    }
+    Ok(())
+}
+
+async fn released_and_expired_locks_are_not_listed(case: &Case<'_>) -> Checked {
+    case.claim().on(&case.name("held")).hold().await?;
+    case.claim().on(&case.name("released")).hold().await?.release().await?;
+    case.claim_for(case.short()).on(&case.name("expired")).hold().await?.outlive().await;
+    expect_listed(case, "", 1000, &["held"]).await
+}
+
+async fn malformed_cursor_gives_a_page_or_invalid(case: &Case<'_>) -> Checked {
+    for cursor in ["not a cursor", "-1", "99999999999999999999999:'", "é\0"] {
+        let call = admin(case)?.list(ListRequest::new(&case.id, 10).with_cursor(cursor));
+        let forgiving = async {
+            match call.await {
+                Err(error) if error.kind() == ErrorKind::Invalid => Ok(Vec::new()),
+                page => page.map(|page| page.locks().to_vec()),
+            }
+        };
+        case.ensure_eq(
+            "the locks with an unused prefix",
+            Vec::new(),
+            case.answer(forgiving).await?,
+        )?;
+    }
+    Ok(())
+}
+
+async fn revoked_hold_is_over(case: &Case<'_>) -> Checked {
+    let hold = case.claim().hold().await?;
+    expect_revoked(case, Some(hold.fence), true).await?;
+    expect_revoked(case, Some(hold.fence), false).await?;
+    hold.expect_no_renewal("the hold was revoked").await?;
+    hold.claim.expect_nothing_to_release("the hold was revoked").await?;
+    case.rival().expect_grant("the hold was revoked").await?.expect_fence_above(hold.fence)
+}
+
+async fn stale_fence_revokes_nothing(case: &Case<'_>) -> Checked {
+    let stale = case.claim().hold().await?;
+    stale.release().await?;
+    let mut current = case.claim().hold().await?;
+    expect_revoked(case, Some(stale.fence), false).await?;
+    current.expect_live("only an earlier grant was revoked").await
+}
+
+async fn revoking_without_a_fence_ends_the_hold(case: &Case<'_>) -> Checked {
+    expect_revoked(case, None, false).await?;
+    let hold = case.claim().hold().await?;
+    let mut other = case.claim().on(&case.name("other")).hold().await?;
+    expect_revoked(case, None, true).await?;
+    other.expect_live("only another name was revoked").await?;
+    case.rival().expect_grant("the hold was revoked").await?.expect_fence_above(hold.fence)
+}
+
+async fn revoking_by_fence_spares_other_readers(case: &Case<'_>) -> Checked {
+    let reader = || case.claim().mode(Mode::Shared);
+    let (mut first, second, _) =
+        (reader().hold().await?, reader().hold().await?, reader().hold().await?);
+    expect_revoked(case, Some(second.fence), true).await?;
+    second.expect_no_renewal("this reader was revoked").await?;
+    first.expect_live("only another reader was revoked").await?;
+    expect_revoked(case, None, true).await?;
+    case.rival().expect_grant("every reader was revoked").await.map(drop)
+}
+
+async fn revoking_keeps_the_queue_and_lets_it_move(case: &Case<'_>) -> Checked {
+    let hold = case.claim().hold().await?;
+    let waiters = [case.rival().enqueue().await?, case.claim().enqueue().await?];
+    for (waiter, fence) in waiters.iter().zip([Some(hold.fence), None]) {
+        expect_revoked(case, fence, true).await?;
+        case.claim().expect_busy("a waiter is ahead").await?;
+        waiter.expect_grant("the hold was revoked, and it is first in the queue").await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! Calls that are dropped at each of their awaits in turn.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+
+use crate::case::{Case, Checked, cases};
+
+cases! {
+    "CAN-1" dropped_acquire_can_be_repeated;
+    "CAN-1" dropped_acquire_still_expires;
+    "CAN-1" dropped_acquires_answer_goes_to_no_later_call;
+    "CAN-1" dropped_renewal_leaves_the_hold_whole;
+    "CAN-1" dropped_release_can_be_repeated;
+    "CAN-1" dropped_wait_can_be_repeated [Queue];
+}
+
+/// Enough for any number of round trips that a lock should take, and an end for one that spins.
+const MOST_AWAITS: usize = 32;
+
+/// Drops a call at its await number `awaits`, or unpolled at zero. Says whether it finished first.
+async fn finishes_within(awaits: usize, call: impl Future) -> bool {
+    let (mut call, mut polls) = (pin!(call), 0..awaits);
+    poll_fn(|context| match polls.next().map(|_| call.as_mut().poll(context)) {
+        Some(Poll::Ready(_)) => Poll::Ready(true),
+        _ if polls.is_empty() => Poll::Ready(false),
+        _ => Poll::Pending,
+    })
+    .await
+}
+
+/// Runs `step` with each number of awaits, until it says that its call finished.
+async fn at_each_await(mut step: impl AsyncFnMut(usize) -> Checked<bool>) -> Checked {
+    for awaits in 0..MOST_AWAITS {
+        if step(awaits).await? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn dropped_acquire_can_be_repeated(case: &Case<'_>) -> Checked {
+    at_each_await(async |awaits| {
+        let claim = case.claim().on(&case.name(awaits));
+        let finished = finishes_within(awaits, claim.client.acquire(claim.request.clone())).await;
+        let mut hold = claim.expect_grant_soon("only its own dropped call came before").await?;
+        hold.expect_live("the repeat was granted").await?;
+        Ok(finished)
+    })
+    .await
+}
+
+/// A store that records the hold and then sets its expiry can be left with a hold for ever.
+async fn dropped_acquire_still_expires(case: &Case<'_>) -> Checked {
+    let mut names = Vec::new();
+    at_each_await(async |awaits| {
+        let claim = case.claim_for(case.short()).on(&case.name(awaits));
+        names.push(claim.name().clone());
+        Ok(finishes_within(awaits, claim.client.acquire(claim.request.clone())).await)
+    })
+    .await?;
+    for name in &names {
+        case.rival().on(name).expect_grant_soon("a dropped call's hold expires too").await?;
+    }
+    Ok(())
+}
+
+async fn dropped_acquires_answer_goes_to_no_later_call(case: &Case<'_>) -> Checked {
+    case.rival().hold().await?;
+    at_each_await(async |awaits| {
+        let (free, held) = (case.claim().on(&case.name(awaits)), case.claim());
+        let finished = finishes_within(awaits, free.client.acquire(free.request.clone())).await;
+        held.expect_busy("the dropped call was for another lock").await?;
+        finishes_within(awaits, held.client.acquire(held.request.clone())).await;
+        let unused = case.claim().on(&case.name(format_args!("{awaits}b")));
+        unused.expect_grant("the dropped call was for another lock").await?;
+        Ok(finished)
+    })
+    .await
+}
+
+async fn dropped_renewal_leaves_the_hold_whole(case: &Case<'_>) -> Checked {
+    at_each_await(async |awaits| {
+        let mut hold = case.claim().on(&case.name(awaits)).hold().await?;
+        let call = hold.claim.client.renew(hold.renew_request(case.long()));
+        let finished = finishes_within(awaits, call).await;
+        hold.expect_live("a renewal was dropped, and nothing else").await?;
+        hold.release().await?;
+        case.rival().on(hold.claim.name()).expect_grant("the hold was released").await?;
+        Ok(finished)
+    })
+    .await
+}
+
+async fn dropped_release_can_be_repeated(case: &Case<'_>) -> Checked {
+    at_each_await(async |awaits| {
+        let claim = case.claim().on(&case.name(awaits)).hold().await?.claim;
+        let finished = finishes_within(awaits, claim.client.release(claim.release_request())).await;
+        claim.release().await?;
+        let mut next =
+            case.rival().on(claim.name()).expect_grant("the release was repeated").await?;
+        next.expect_live("the dropped release was another owner's").await?;
+        Ok(finished)
+    })
+    .await
+}
+
+async fn dropped_wait_can_be_repeated(case: &Case<'_>) -> Checked {
+    at_each_await(async |awaits| {
+        let hold = case.rival().on(&case.name(awaits)).hold().await?;
+        let waiter = case.claim().on(hold.claim.name()).place(case.long());
+        let finished = finishes_within(awaits, waiter.client.acquire(waiter.request.clone())).await;
+        let waiter = waiter.enqueue().await?;
+        hold.release().await?;
+        waiter.expect_grant("it is the only waiter").await?;
+        Ok(finished)
+    })
+    .await
+}
