@@ -26,6 +26,22 @@ pub(crate) const STORES: &[Store] = &[
     store!("memory", &["memory"], open_memory),
     store!("sqlite", &["sqlite"], crate::sqlite::SqliteBackend::connect),
     store!("postgres", &["postgres", "postgresql"], crate::postgres::PostgresBackend::connect),
+    store!("redis", REDIS_SCHEMES, crate::redis::RedisBackend::connect),
+];
+
+/// A copy of the backend's list, which is out of reach when its feature is off.
+const REDIS_SCHEMES: &[&str] = &[
+    "redis",
+    "rediss",
+    "valkey",
+    "valkeys",
+    "redis+unix",
+    "redis+sentinel",
+    "rediss+sentinel",
+    "redis+cluster",
+    "rediss+cluster",
+    "redlock",
+    "redlocks",
 ];
 
 #[cfg(feature = "memory")]
@@ -36,4 +52,12 @@ async fn open_memory(url: &str) -> Result<crate::memory::MemoryBackend, crate::E
     }
     let message = "memory:// takes no name or option: each one is a new, private store";
     Err(crate::Error::new(crate::ErrorKind::Invalid, message))
+}
+
+#[cfg(all(test, feature = "redis"))]
+mod tests {
+    #[test]
+    fn the_redis_schemes_are_the_backends() {
+        assert_eq!(super::REDIS_SCHEMES, crate::redis::SCHEMES);
+    }
 }

@@ -8,3 +8,7 @@ pub(super) use self::system::{
     ADOPTS_ORPHANS, SignalReader, adopt_orphans, die_with_parent, ignored_signals, name_process,
     parentage, this_program,
 };
+
+#[cfg(all(test, target_os = "linux"))]
+#[expect(dead_code, reason = "it is here so that tests on Linux compile it")]
+mod other;

@@ -59,3 +59,15 @@ impl SignalReader {
         Ok((signal, File::open("/dev/tty").is_ok_and(|tty| tcgetpgrp(tty) == Ok(getpgrp()))))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ps_lists_this_process_under_its_parent_and_leaves_itself_out() {
+        let pairs = parentage();
+        assert!(pairs.contains(&(Pid::parent(), Pid::this())));
+        assert!(!pairs.iter().any(|&(parent, _)| parent == Pid::this()));
+    }
+}
