@@ -67,7 +67,7 @@ pub(super) async fn acquire(
     };
     // A store that answers at once would let a loop of calls starve every other task.
     tokio::task::coop::consume_budget().await;
-    terms.check(store).and_then(|()| client.check_open()).map_err(refused)?;
+    terms.check(store).map_err(refused)?;
 
     let ttl = terms.first_ttl(store);
     let mut request = AcquireRequest::new(name.clone(), Owner::random(), ttl)
@@ -76,7 +76,9 @@ pub(super) async fn acquire(
     if store.capabilities.fair_queue() && !matches!(patience, Patience::OneAttempt) {
         request = request.with_place(PLACE_LIFETIME);
     }
-    let claim = Claim::new(client, name.clone(), request.owner(), ttl.max(PLACE_LIFETIME));
+    // The claim comes first, so that a `close` on another thread either refuses it or waits for it.
+    let mut claim = Claim::new(client, name.clone(), request.owner(), ttl.max(PLACE_LIFETIME));
+    client.check_open().inspect_err(|_| claim.discharge()).map_err(refused)?;
     let started = Instant::now();
     let span = tracing::debug_span!("acquire", lock = %name, mode = %terms.mode);
     let acquisition = Acquisition { claim, request, terms, patience, stale_wakeups: 0 };

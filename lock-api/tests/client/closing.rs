@@ -1,8 +1,13 @@
 //! `close`, and clients that outlive a runtime or cross threads.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
 use leasehold_api::ErrorKind::{Closed, Denied, Unavailable};
-use leasehold_memory::{FakeBackend, Operation};
+use leasehold_api::Locks;
+use leasehold_memory::{FakeBackend, MemoryBackend, Operation};
 use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -103,5 +108,40 @@ fn a_client_made_without_a_runtime_renews_on_one_runtime_after_another() {
     let locks = FakeBackend::new().locks();
     for name in ["first", "second"] {
         runtime().block_on(locks.lock(name).run(async |_| sleep(secs(100)).await)).unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn threads_that_race_with_close_exclude_each_other_and_leave_nothing() {
+    for round in 0..50 {
+        let store = MemoryBackend::new();
+        let builder = Locks::builder(store.clone()).call_timeout(secs(60));
+        let (locks, last_fence) = (builder.build().unwrap(), Arc::new(AtomicU64::new(0)));
+        let mut workers = JoinSet::new();
+        for worker in 0..8 {
+            let (lock, last_fence) = (locks.lock("job"), last_fence.clone());
+            workers.spawn(async move {
+                loop {
+                    let guard = match lock.acquire().await {
+                        Ok(guard) => guard,
+                        Err(error) => return error.kind(),
+                    };
+                    let overtaken = last_fence.fetch_max(guard.fence(), SeqCst) > guard.fence();
+                    assert!(!overtaken || guard.check().is_err(), "two leases were live at once");
+                    if worker % 2 == 0 {
+                        let _ = guard.release().await;
+                    }
+                }
+            });
+        }
+        while last_fence.load(SeqCst) < round * 3 {
+            tokio::task::yield_now().await;
+        }
+        let second = locks.clone();
+        let second = tokio::spawn(async move { second.close().await });
+        locks.close().await.unwrap();
+        assert_eq!(Locks::new(store).list("").all().await.unwrap(), [], "in round {round}");
+        second.await.unwrap().unwrap();
+        assert_eq!(workers.join_all().await, [Closed; 8]);
     }
 }
