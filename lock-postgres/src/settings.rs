@@ -1,0 +1,71 @@
+//! What a URL or a builder chooses.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use leasehold_api::Error;
+
+use crate::errors::invalid;
+use crate::table;
+
+const MAX_POOL_SIZE: usize = 256;
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(10);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) table: String,
+    pub(crate) pool_size: usize,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) reply_timeout: Duration,
+    pub(crate) stall_timeout: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            table: table::DEFAULT.into(),
+            pool_size: 4,
+            connect_timeout: Duration::from_secs(3),
+            reply_timeout: Duration::from_secs(2),
+            stall_timeout: Duration::from_secs(1),
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if !(1..=MAX_POOL_SIZE).contains(&self.pool_size) {
+            return Err(invalid(format!("pool_size must be from 1 to {MAX_POOL_SIZE}")));
+        }
+        for (name, limit) in [
+            ("connect_timeout", self.connect_timeout),
+            ("reply_timeout", self.reply_timeout),
+            ("stall_timeout", self.stall_timeout),
+        ] {
+            if !(SHORTEST_TIMEOUT..=LONGEST_TIMEOUT).contains(&limit) {
+                return Err(invalid(format!("{name} must be from 10 ms to an hour")));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Where the server is, and how to trust it. `Debug` hides the password.
+#[derive(Clone, Debug)]
+pub(crate) struct Server {
+    pub(crate) config: tokio_postgres::Config,
+    pub(crate) trust: Trust,
+    /// The client's certificate and key.
+    pub(crate) identity: Option<(PathBuf, PathBuf)>,
+}
+
+/// What a server's certificate must prove.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Trust {
+    Nothing,
+    /// That one of the authorities in this file signed it.
+    Chain(PathBuf),
+    /// That too, by default with the system's authorities, and that it names the host.
+    Host(Option<PathBuf>),
+}

@@ -1,0 +1,194 @@
+//! Reads a URL as libpq spells it. No error quotes anything that could be part of a password.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use leasehold_api::Error;
+use percent_encoding::percent_decode_str;
+use tokio_postgres::Config;
+use tokio_postgres::config::SslMode;
+
+use crate::errors::invalid;
+use crate::settings::{Server, Settings, Trust};
+
+const KNOWN: [&str; 25] = [
+    "application_name",
+    "channel_binding",
+    "connect_timeout",
+    "dbname",
+    "host",
+    "hostaddr",
+    "keepalives",
+    "keepalives_idle",
+    "keepalives_interval",
+    "load_balance_hosts",
+    "options",
+    "password",
+    "pool_size",
+    "port",
+    "reply_timeout",
+    "sslcert",
+    "sslkey",
+    "sslmode",
+    "sslnegotiation",
+    "sslrootcert",
+    "stall_timeout",
+    "table",
+    "target_session_attrs",
+    "tcp_user_timeout",
+    "user",
+];
+const SOCKET_FOLDER: &str = if cfg!(target_os = "linux") {
+    "/var/run/postgresql"
+} else if cfg!(unix) {
+    "/tmp"
+} else {
+    "localhost"
+};
+
+type Options = BTreeMap<&'static str, String>;
+
+pub(crate) fn parse(url: &str) -> Result<(Server, Settings), Error> {
+    let mut options = split(url)?;
+    let settings = take_settings(&mut options)?;
+    let (mut mode, trust) = take_trust(&mut options)?;
+    let identity = match (options.remove("sslcert"), options.remove("sslkey")) {
+        (Some(certificate), Some(key)) => Some((certificate.into(), key.into())),
+        (None, None) => None,
+        _ => return Err(invalid("the options sslcert and sslkey go together")),
+    };
+
+    let fallback = options.get("hostaddr").map_or(SOCKET_FOLDER, String::as_str).to_owned();
+    let hosts = options.entry("host").or_insert(fallback).clone();
+    if hosts.split(',').all(|host| host.starts_with('/')) {
+        mode = SslMode::Disable;
+    }
+    if hosts.contains(',') {
+        // Only the primary is of any use.
+        options.entry("target_session_attrs").or_insert_with(|| "read-write".into());
+    }
+    options.entry("application_name").or_insert_with(|| "leasehold".into());
+
+    let pairs = options.iter().map(|(key, value)| {
+        format!("{key}='{}' ", value.replace('\\', "\\\\").replace('\'', "\\'"))
+    });
+    // With known keys and quoted values, its only complaint names a key and no value.
+    let mut config: Config = pairs.collect::<String>().parse().map_err(|error| {
+        let cause = tokio_postgres::Error::into_source(error).map(|cause| cause.to_string());
+        invalid(format!("the PostgreSQL URL has an {}", cause.unwrap_or_default()))
+    })?;
+    config.ssl_mode(mode);
+    Ok((Server { config, trust, identity }, settings))
+}
+
+/// Turns every part of the URL into an option. Those of the query override the others.
+fn split(url: &str) -> Result<Options, Error> {
+    let (_, rest) = (url.trim().split_once("://"))
+        .filter(|(scheme, _)| matches!(&*scheme.to_ascii_lowercase(), "postgres" | "postgresql"))
+        .ok_or_else(|| invalid("a PostgreSQL URL starts with postgres:// or postgresql://"))?;
+    let (authority, tail) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    if tail.contains('@') {
+        // Whatever came before it may be a password, and must not be taken for a host.
+        return Err(invalid(
+            "the PostgreSQL URL has an @ after a / or ?: in a password write these as %2F and %3F, \
+             and elsewhere write @ as %40",
+        ));
+    }
+    let (credentials, addresses) = authority.rsplit_once('@').unwrap_or(("", authority));
+    let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+    let (path, query) = tail.split_once('?').unwrap_or((tail, ""));
+    let addresses: Vec<_> = addresses.split(',').map(address).collect::<Result<_, _>>()?;
+    let (hosts, ports): (Vec<_>, Vec<_>) = addresses.into_iter().unzip();
+
+    let mut options = Options::from([
+        ("user", decode(user)?),
+        ("password", decode(password)?),
+        ("host", decode(&hosts.join(","))?),
+        ("port", ports.join(",")),
+        ("dbname", decode(path.strip_prefix('/').unwrap_or(path))?),
+    ]);
+    let mut seen = Vec::new();
+    for option in query.split('&').filter(|option| !option.is_empty()) {
+        let (key, value) = option.split_once('=').unwrap_or((option, ""));
+        let Some(key) = KNOWN.into_iter().find(|&known| known == key) else {
+            // After `password=`, it may be the rest of a password that holds an `&`.
+            let which =
+                if seen.contains(&"password") { String::new() } else { format!(" {key:?}") };
+            return Err(invalid(format!(
+                "the PostgreSQL URL has an unknown option{which}; the known ones are {}",
+                KNOWN.join(", ")
+            )));
+        };
+        if seen.contains(&key) {
+            return Err(invalid(format!("the option {key} is given twice")));
+        }
+        if value.is_empty() && key != "password" {
+            return Err(invalid(format!("the option {key} has no value")));
+        }
+        seen.push(key);
+        options.insert(key, decode(value)?);
+    }
+    options.retain(|_, value| !value.is_empty());
+    Ok(options)
+}
+
+fn address(text: &str) -> Result<(&str, &str), Error> {
+    let parts = match text.strip_prefix('[') {
+        Some(rest) => rest.split_once("]:").or_else(|| Some((rest.strip_suffix(']')?, ""))),
+        None => text.split_once(':').or(Some((text, ""))),
+    };
+    let is_port = |port: &str| port.is_empty() || port.parse::<u16>().is_ok_and(|port| port > 0);
+    parts.filter(|(_, port)| is_port(port)).ok_or_else(|| {
+        invalid("an address is HOST, HOST:PORT or [IPV6]:PORT, with a port from 1 to 65535")
+    })
+}
+
+fn decode(text: &str) -> Result<String, Error> {
+    let decoded = percent_decode_str(text).decode_utf8().ok().filter(|text| !text.contains('\0'));
+    decoded
+        .map(String::from)
+        .ok_or_else(|| invalid("the PostgreSQL URL holds NUL, or is not UTF-8"))
+}
+
+fn take_settings(options: &mut Options) -> Result<Settings, Error> {
+    let mut settings = Settings::default();
+    if let Some(table) = options.remove("table") {
+        settings.table = table;
+    }
+    if let Some(size) = options.remove("pool_size") {
+        settings.pool_size = size.parse().map_err(|_| invalid("pool_size is a whole number"))?;
+    }
+    for (key, limit) in [
+        ("connect_timeout", &mut settings.connect_timeout),
+        ("reply_timeout", &mut settings.reply_timeout),
+        ("stall_timeout", &mut settings.stall_timeout),
+    ] {
+        let Some(text) = options.remove(key) else { continue };
+        *limit = (text.parse().map(Duration::from_secs))
+            .or_else(|_| humantime::parse_duration(&text))
+            .map_err(|_| invalid(format!("{key} is whole seconds, or a duration such as 500ms")))?;
+    }
+    Ok(settings)
+}
+
+fn take_trust(options: &mut Options) -> Result<(SslMode, Trust), Error> {
+    let (mode, roots) = (options.remove("sslmode"), options.remove("sslrootcert"));
+    if roots.as_deref() == Some("system") {
+        return match mode.as_deref() {
+            None | Some("verify-full") => Ok((SslMode::Require, Trust::Host(None))),
+            _ => Err(invalid("sslrootcert=system proves nothing without sslmode=verify-full")),
+        };
+    }
+    let roots = roots.map(PathBuf::from);
+    // As in libpq, giving authorities makes even the weaker modes check the chain.
+    let chain = roots.clone().map_or(Trust::Nothing, Trust::Chain);
+    match mode.as_deref().unwrap_or("prefer") {
+        "disable" => Ok((SslMode::Disable, Trust::Nothing)),
+        "allow" | "prefer" => Ok((SslMode::Prefer, chain)),
+        "verify-ca" if roots.is_none() => Err(invalid("sslmode=verify-ca needs sslrootcert=FILE")),
+        "require" | "verify-ca" => Ok((SslMode::Require, chain)),
+        "verify-full" => Ok((SslMode::Require, Trust::Host(roots))),
+        _ => Err(invalid("sslmode is disable, allow, prefer, require, verify-ca or verify-full")),
+    }
+}

@@ -1,0 +1,21 @@
+//! The conformance kit, run on a SQLite file with a connection for each client.
+
+use std::process::ExitCode;
+
+use leasehold_sqlite::SqliteBackend;
+use leasehold_testkit::Suite;
+use tempfile::TempDir;
+
+fn main() -> ExitCode {
+    let folder = || TempDir::new().expect("a temporary folder");
+    let path = |folder: &TempDir| folder.path().join("locks.db");
+    Suite::new("sqlite", folder, async move |folder| {
+        SqliteBackend::builder(path(folder)).connect().await
+    })
+    .with_footprint(move |folder| {
+        let file = rusqlite::Connection::open(path(folder)).expect("opening the file");
+        let count = file.query_row("SELECT count(*) FROM leasehold_locks", [], |row| row.get(0));
+        count.map(|rows: u32| rows as usize).expect("counting rows")
+    })
+    .run()
+}
