@@ -15,7 +15,8 @@ use crate::Error;
 /// A store of leases. Three methods make a working backend.
 ///
 /// A lock has holders and, optionally, a queue. A claim *fits* if the number of holders with it
-/// stays within its own [limit](super::Mode::limit) and every holder's.
+/// stays within its own [limit](super::Mode::limit) and every holder's. A hold or a place belongs
+/// to its owner, and not to the client or the connection that asked for it.
 ///
 /// # Contract
 ///
@@ -23,12 +24,13 @@ use crate::Error;
 ///
 /// - **EXP-1** A hold never ends before its TTL, unless it is released or revoked.
 /// - **EXP-2** A hold does end soon after its TTL, by the store's clock and never a client's.
+///   The kit allows one second, 1% and two [steps](Capabilities::ttl_step).
 /// - **EXP-3** Each holder expires on its own.
 /// - **NAM-1** Names are compared byte for byte, and every valid name works.
 /// - **NAM-2** Storage does not grow with the number of names ever used.
 /// - **ERR-1** Contention is `Busy`, never an error.
 /// - **ERR-2** An outage is an `Unavailable` error, never `Busy` or `NotHeld`. The backend works
-///   again by itself once the store does.
+///   again by itself once the store does. It may also stay silent: the client limits each call.
 /// - **ERR-3** No error and no `Debug` output holds a password or an owner token.
 /// - **CAP-1** Whatever [`capabilities`](Self::capabilities) declares is true.
 ///
@@ -43,7 +45,8 @@ pub trait LockBackend: Debug + Send + Sync + 'static {
     /// # Contract
     ///
     /// - **ACQ-1** Decide and record in one atomic step. Never grant a claim that does not fit.
-    /// - **ACQ-2** Grant a claim that fits and has nobody ahead of it. Never wait for the lock.
+    /// - **ACQ-2** Grant a claim that fits and has nobody ahead of it. Never wait for the lock. A
+    ///   store that votes may answer `Busy` to all the claims that split a vote.
     /// - **ACQ-3** If the owner already holds the lock, return the same grant, renewed as by
     ///   **REN-1**. This is how a client recovers from a lost reply.
     /// - **FEN-1** A fence is in `1..=i64::MAX`.

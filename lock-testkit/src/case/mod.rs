@@ -4,12 +4,14 @@
 //! sent and answered, and a failure that a stall could explain is a [`Stop::Doubt`], which makes
 //! the case run again with longer leases.
 
+mod awaits;
 mod claim;
 mod context;
 mod need;
 mod stop;
 mod window;
 
+pub(crate) use awaits::{at_each_await, finishes_within};
 pub(crate) use claim::{Claim, Hold};
 pub(crate) use context::{CALL_LIMIT, Case, PATIENCE, Spec, cases};
 pub(crate) use need::Need;

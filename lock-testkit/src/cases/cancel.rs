@@ -1,10 +1,6 @@
 //! Calls that are dropped at each of their awaits in turn.
 
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
-
-use crate::case::{Case, Checked, cases};
+use crate::case::{Case, Checked, at_each_await, cases, finishes_within};
 
 cases! {
     "CAN-1" dropped_acquire_can_be_repeated;
@@ -13,30 +9,6 @@ cases! {
     "CAN-1" dropped_renewal_leaves_the_hold_whole;
     "CAN-1" dropped_release_can_be_repeated;
     "CAN-1" dropped_wait_can_be_repeated [Queue];
-}
-
-/// Enough for any number of round trips that a lock should take, and an end for one that spins.
-const MOST_AWAITS: usize = 32;
-
-/// Drops a call at its await number `awaits`, or unpolled at zero. Says whether it finished first.
-async fn finishes_within(awaits: usize, call: impl Future) -> bool {
-    let (mut call, mut polls) = (pin!(call), 0..awaits);
-    poll_fn(|context| match polls.next().map(|_| call.as_mut().poll(context)) {
-        Some(Poll::Ready(_)) => Poll::Ready(true),
-        _ if polls.is_empty() => Poll::Ready(false),
-        _ => Poll::Pending,
-    })
-    .await
-}
-
-/// Runs `step` with each number of awaits, until it says that its call finished.
-async fn at_each_await(mut step: impl AsyncFnMut(usize) -> Checked<bool>) -> Checked {
-    for awaits in 0..MOST_AWAITS {
-        if step(awaits).await? {
-            break;
-        }
-    }
-    Ok(())
 }
 
 async fn dropped_acquire_can_be_repeated(case: &Case<'_>) -> Checked {

@@ -9,6 +9,7 @@ mod expiry;
 mod fence;
 mod names;
 mod outage;
+mod overtake;
 mod queue;
 mod races;
 mod random;
@@ -33,6 +34,7 @@ pub(crate) fn all() -> Vec<&'static Spec> {
         expiry::CASES,
         fence::CASES,
         names::CASES,
+        overtake::CASES,
         queue::CASES,
         races::CASES,
         release::CASES,

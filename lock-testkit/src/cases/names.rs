@@ -94,8 +94,8 @@ async fn free_names_leave_nothing_behind(case: &Case<'_>) -> Checked {
             hold.claim.release().await?;
         }
     }
-    // A store may tidy up a little at a time, in the course of other calls.
-    let deadline = Instant::now() + case.shorts(2) + PATIENCE * 4;
+    // A store may tidy up a little at a time, in the course of calls on other names.
+    let (deadline, mut traffic) = (Instant::now() + case.shorts(2) + PATIENCE * 4, NAMES..);
     loop {
         let (late, after) = (Instant::now() > deadline, footprint());
         if after < before + NAMES / 4 {
@@ -103,9 +103,9 @@ async fn free_names_leave_nothing_behind(case: &Case<'_>) -> Checked {
         }
         let expected = format!("about {before} entries once {NAMES} names were released or lapsed");
         case.ensure(!late, &expected, format_args!("there are {after}"))?;
-        for _ in 0..5 {
-            case.claim().hold().await?.release().await?;
-            sleep(Duration::from_millis(50)).await;
+        for index in traffic.by_ref().take(20) {
+            case.claim().on(&case.name(index)).hold().await?.release().await?;
+            sleep(Duration::from_millis(10)).await;
         }
     }
 }

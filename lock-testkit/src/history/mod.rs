@@ -4,6 +4,8 @@ mod call;
 mod model;
 mod recorder;
 mod rules;
+#[cfg(test)]
+mod tests;
 mod tolerance;
 
 pub use recorder::History;

@@ -1,0 +1,190 @@
+//! Tests of the kit itself: it catches each defect by the rule that it breaks, and accuses no
+//! backend that is merely slow or coarse.
+
+mod toy;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use leasehold_api::Capabilities;
+use leasehold_memory::MemoryBackend;
+use leasehold_testkit::{Suite, Violation};
+use toy::{Defect, PASSWORD, Toy};
+
+/// Time is paused and the cases run on this thread, so the seed decides every race.
+fn violations(toy: Toy, filter: &str) -> Vec<Violation> {
+    fastrand::seed(1);
+    toy.suite().violations(filter)
+}
+
+fn assert_caught(defect: Defect, rule: &str, filter: &str) {
+    let found = violations(Toy::with(defect), filter);
+    let caught = found.iter().any(|violation| violation.rule() == rule);
+    assert!(caught, "{defect:?} was not caught by {rule}. The kit found {found:#?}");
+}
+
+/// Each defect must fail a case that is listed under the rule, and that case must blame the rule.
+macro_rules! caught {
+    ($($test:ident: $defect:ident breaks $rule:literal;)*) => {$(
+        #[test]
+        fn $test() {
+            assert_caught(Defect::$defect, $rule, &$rule.to_lowercase().replace('-', "_"));
+        }
+    )*};
+}
+
+caught! {
+    check_then_set_acquire: CheckThenSet breaks "ACQ-1";
+    state_kept_per_client: StatePerClient breaks "ACQ-1";
+    semaphore_off_by_one: SemaphoreOffByOne breaks "ACQ-1";
+    holders_limits_ignored: HoldersLimitsIgnored breaks "ACQ-1";
+    one_constant_token: ConstantToken breaks "ACQ-1";
+    acquire_that_waits: AcquireWaits breaks "ACQ-2";
+    repeat_that_is_busy: RepeatIsBusy breaks "ACQ-3";
+    repeat_that_does_not_renew: RepeatDoesNotRenew breaks "ACQ-3";
+    release_that_always_succeeds: ReleaseAlwaysSucceeds breaks "REL-1";
+    release_without_an_owner_check: ReleaseWithoutOwnerCheck breaks "REL-2";
+    release_that_compares_then_deletes: ReleaseComparesThenDeletes breaks "REL-2";
+    keep_for_ignored: KeepForIgnored breaks "REL-3";
+    keep_for_that_only_shortens: KeepForOnlyShortens breaks "REL-3";
+    place_that_outlives_its_release: PlaceOutlivesRelease breaks "REL-4";
+    renew_that_shortens: RenewShortens breaks "REN-1";
+    renew_that_adds: RenewAdds breaks "REN-1";
+    renew_without_an_owner_check: RenewWithoutOwnerCheck breaks "REN-2";
+    renew_without_a_fence_check: RenewWithoutFenceCheck breaks "REN-2";
+    renew_that_revives: RenewRevives breaks "REN-3";
+    early_expiry: EarlyExpiry breaks "EXP-1";
+    seconds_taken_for_milliseconds: SecondsForMilliseconds breaks "EXP-1";
+    ttl_rounded_down: TtlRoundedDown breaks "EXP-1";
+    no_expiry: NoExpiry breaks "EXP-2";
+    milliseconds_taken_for_seconds: MillisecondsForSeconds breaks "EXP-2";
+    one_expiry_shared_by_readers: ReadersShareOneExpiry breaks "EXP-3";
+    fence_that_starts_at_zero: FenceStartsAtZero breaks "FEN-1";
+    fence_that_resets: FenceResets breaks "FEN-2";
+    fence_that_repeats: FenceFromACoarseClock breaks "FEN-2";
+    fence_counted_per_client: FencePerClient breaks "FEN-2";
+    fence_drawn_too_early: FenceDrawnEarly breaks "FEN-2";
+    contention_reported_as_an_error: ContentionIsAnError breaks "ERR-1";
+    outage_reported_as_busy: OutageIsBusy breaks "ERR-2";
+    outage_reported_as_not_held: OutageIsNotHeld breaks "ERR-2";
+    client_that_never_reconnects: NeverReconnects breaks "ERR-2";
+    token_in_an_errors_source: TokenInErrors breaks "ERR-3";
+    password_in_debug_output: PasswordInDebug breaks "ERR-3";
+    case_folded_names: NamesCaseFolded breaks "NAM-1";
+    truncated_names: NamesTruncated breaks "NAM-1";
+    sanitised_names: NamesSanitised breaks "NAM-1";
+    names_never_forgotten: NamesNeverForgotten breaks "NAM-2";
+    expiry_set_in_a_second_step: ExpirySetAfterwards breaks "CAN-1";
+    ttl_that_overflows: TtlOverflows breaks "CAP-1";
+    durability_only_declared: DurabilityOnlyDeclared breaks "CAP-1";
+    sharing_only_declared: SharingOnlyDeclared breaks "SHR-1";
+    queue_jumping: QueueJumping breaks "QUE-1";
+    last_in_first_out: LastInFirstOut breaks "QUE-1";
+    refresh_that_loses_the_position: RefreshLosesPosition breaks "QUE-2";
+    places_that_never_lapse: PlacesNeverLapse breaks "QUE-3";
+    wakeup_that_replays_an_old_grant: WakeupReplaysOldGrant breaks "WAK-1";
+    inspect_that_shows_the_expired: InspectShowsExpired breaks "ADM-1";
+    prefix_taken_for_a_pattern: PrefixIsAPattern breaks "ADM-2";
+    revoke_that_ignores_the_fence: RevokeIgnoresFence breaks "ADM-3";
+}
+
+#[test]
+fn history_checker_alone_catches_defects() {
+    for (defect, rule) in [
+        (Defect::CheckThenSet, "ACQ-1"),
+        (Defect::SemaphoreOffByOne, "ACQ-1"),
+        (Defect::NoExpiry, "ACQ-2"),
+        (Defect::RepeatIsBusy, "ACQ-3"),
+        (Defect::FenceStartsAtZero, "FEN-1"),
+        (Defect::FenceResets, "FEN-2"),
+        (Defect::ReleaseWithoutOwnerCheck, "REL-1"),
+        (Defect::RenewRevives, "REN-3"),
+        (Defect::LastInFirstOut, "QUE-1"),
+    ] {
+        assert_caught(defect, rule, "history_");
+    }
+}
+
+#[test]
+fn defects_of_atomicity_are_caught_without_luck() {
+    for (defect, rule) in [
+        (Defect::CheckThenSet, "ACQ-1"),
+        (Defect::FenceDrawnEarly, "FEN-2"),
+        (Defect::ReleaseComparesThenDeletes, "REL-2"),
+    ] {
+        assert_caught(defect, rule, "overtaken_");
+    }
+}
+
+#[test]
+fn failed_history_shows_its_seed_and_a_short_timeline() {
+    let found = violations(Toy::with(Defect::CheckThenSet), "history_of_writers");
+    let message = found[0].to_string();
+    assert!(message.starts_with("ACQ-1 is broken\n  expected: "), "{message}");
+    assert_eq!(message.matches("Granted, fence").count(), 2, "{message}");
+    assert!(message.contains("LEASEHOLD_SEED=") && message.lines().count() <= 12, "{message}");
+}
+
+#[test]
+fn failure_names_the_rule_and_shows_the_calls() {
+    let found =
+        violations(Toy::with(Defect::ReleaseWithoutOwnerCheck), "expired_owner_cannot_release");
+    let message = found[0].to_string();
+    let lines: Vec<&str> = message.lines().map(str::trim).collect();
+    let expected = "expected: NotHeld from a release, because the lock has passed to another owner";
+    assert_eq!(lines[..3], ["REL-2 is broken", expected, "happened: Released"]);
+    assert!(message.ends_with("client 1  owner 1  release: Released"), "{message}");
+}
+
+#[test]
+fn report_of_a_leak_does_not_repeat_the_secret() {
+    let found = violations(Toy::with(Defect::PasswordInDebug), "err_3");
+    assert!(!found.is_empty() && !format!("{found:?}").contains(PASSWORD));
+}
+
+fn assert_passes(toy: Toy) {
+    let found = violations(toy, "");
+    assert!(found.is_empty(), "{found:#?}");
+}
+
+#[test]
+fn sound_store_passes() {
+    assert_passes(Toy::sound());
+}
+
+#[test]
+fn slow_store_passes() {
+    assert_passes(Toy { latency: Duration::from_millis(500), ..Toy::sound() });
+}
+
+#[test]
+fn store_with_one_second_steps_passes() {
+    let can = Toy::sound().can.with_ttl_step(Duration::from_secs(1));
+    assert_passes(Toy { can, ..Toy::sound() });
+}
+
+#[test]
+fn store_with_narrow_bounds_and_no_options_passes() {
+    let can = Capabilities::default()
+        .with_min_ttl(Duration::from_millis(500))
+        .with_max_ttl(Duration::from_secs(3))
+        .with_max_name_bytes(40);
+    assert_passes(Toy { can, ..Toy::sound() });
+}
+
+#[test]
+fn store_starts_once_if_a_case_needs_it_and_stops_afterwards() {
+    for (filter, starts) in [("no such case", 0), ("after_a_restart", 0), ("held_lock_is_busy", 1)]
+    {
+        let started = Arc::new(AtomicUsize::new(0));
+        let counter = started.clone();
+        let start = move || {
+            counter.fetch_add(1, Ordering::Relaxed);
+            (MemoryBackend::new(), counter.clone())
+        };
+        let suite = Suite::new("counted", start, async |(store, _)| Ok(store.clone()));
+        assert!(suite.violations(filter).is_empty());
+        assert_eq!((started.load(Ordering::Relaxed), Arc::strong_count(&started)), (starts, 1));
+    }
+}
