@@ -3,6 +3,12 @@
 //! The examples are the files beside `Cargo.toml`: `cargo run --example quickstart`. Every Rust
 //! block of the pages listed here is a doctest of this crate.
 
+mod folder_backend;
+mod prefixed;
+
+pub use folder_backend::FolderBackend;
+pub use prefixed::Prefixed;
+
 macro_rules! manual {
     ($($page:ident: $path:literal,)*) => {$(
         #[cfg(doctest)]
@@ -13,5 +19,8 @@ macro_rules! manual {
 
 manual! {
     readme: "README.md",
+    command: "docs/command.md",
     testing: "docs/testing.md",
+    usage: "docs/usage.md",
+    writing_a_backend: "docs/writing-a-backend.md",
 }
