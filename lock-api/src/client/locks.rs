@@ -123,6 +123,7 @@ impl Locks {
     ///
     /// Waiters and later calls get `Closed`. Live guards become lost and are then released, so stop
     /// the work they protect first. It returns once every pending release has been answered.
+    /// Drop any `acquire` future that was started and is no longer polled, or this waits for it.
     ///
     /// # Errors
     ///
