@@ -64,10 +64,11 @@ impl LockBackend for PostgresBackend {
         let request = alias::acquire(&request)?;
         let waits = request.place().is_some();
         let sleeper = waits.then(|| self.dispatcher.sleepers.add(request.owner())).flatten();
-        let attempt = self.dispatcher.submit(Operation::Acquire(request)).await?.try_into()?;
+        let attempt =
+            self.dispatcher.submit(Operation::Acquire(request.clone())).await?.try_into()?;
         Ok(match (attempt, sleeper) {
             (Attempt::Busy(busy), Some(sleeper)) => {
-                Attempt::Busy(busy.with_wakeup(sleeper.sleep()))
+                Attempt::Busy(busy.with_wakeup(sleeper.sleep(request)))
             }
             (Attempt::Busy(busy), None) if waits => {
                 self.listener.iter().for_each(|listener| listener.start());

@@ -77,6 +77,20 @@ impl Backlog {
         newly_ready
     }
 
+    pub(crate) fn has_work(&self) -> bool {
+        self.ready.iter().chain([&self.blocked]).any(|names| !names.is_empty())
+    }
+
+    /// Fails every call that is not in a batch or behind one.
+    pub(crate) fn fail_all(&mut self, error: &Error) {
+        while self.has_work() {
+            for mut group in self.take() {
+                group.fail(error);
+                self.give_back(group);
+            }
+        }
+    }
+
     /// Takes the next batch, which is empty if there is nothing to do.
     pub(crate) fn take(&mut self) -> Vec<Group> {
         let idle = self.ready.iter().all(VecDeque::is_empty);
@@ -106,6 +120,7 @@ impl Backlog {
         pending.taken = true;
         let mut jobs = Vec::new();
         for calls in [&mut pending.holders, &mut pending.acquires] {
+            // An abandoned acquire must not run: the release that undoes it may have overtaken it.
             let calls = std::iter::from_fn(|| calls.pop_front());
             jobs.extend(calls.filter(|job| !job.reply.is_closed()).take(GROUP_CALLS));
         }
@@ -140,5 +155,56 @@ impl Backlog {
         };
         queue.push_back(name.clone());
         self.names.insert(name, pending);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use leasehold_api::backend::{AcquireRequest, Owner, ReleaseRequest};
+
+    use super::*;
+
+    type Caller = oneshot::Receiver<Result<Answer, Error>>;
+
+    fn push(backlog: &mut Backlog, name: &str, holder: bool) -> Caller {
+        let (name, owner) = (Name::new(name).unwrap(), Owner::random());
+        let operation = if holder {
+            Operation::Release(ReleaseRequest::new(name, owner))
+        } else {
+            Operation::Acquire(AcquireRequest::new(name, owner, Duration::MAX))
+        };
+        let (reply, caller) = oneshot::channel();
+        backlog.push(Job { operation, reply });
+        caller
+    }
+
+    #[test]
+    fn a_holder_goes_first_however_many_acquires_came_before() {
+        let mut backlog = Backlog::default();
+        let names = (0..2000).map(|n| if n < 1000 { n.to_string() } else { "hot".into() });
+        let _waiters: Vec<_> = names.map(|name| push(&mut backlog, &name, false)).collect();
+        let _holder = push(&mut backlog, "hot", true);
+        assert!(matches!(backlog.take()[0].jobs[0].operation, Operation::Release(_)));
+    }
+
+    #[test]
+    fn a_blocked_name_waits_alone_and_takes_turns_with_the_rest() {
+        let mut backlog = Backlog::default();
+        let _stuck = push(&mut backlog, "stuck", false);
+        let mut callers = Vec::new();
+        let mut turns = Vec::new();
+        for _ in 0..5 {
+            let batch = backlog.take();
+            turns.push(batch.iter().map(|group| group.name.to_string()).collect::<String>());
+            for mut group in batch {
+                group.blocked = group.name.as_str() == "stuck";
+                group.jobs.retain(|_| group.blocked);
+                backlog.give_back(group);
+            }
+            callers.push(push(&mut backlog, "free", true));
+        }
+        assert_eq!(turns, ["stuck", "free", "stuck", "free", "stuck"]);
     }
 }

@@ -9,13 +9,15 @@ use leasehold_api::Error;
 use leasehold_api::state::{Answer, Operation};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::sleep;
 
 use crate::backlog::{Backlog, Group, Job};
 use crate::errors::{is_contention, is_missing_object, unavailable};
-use crate::session::Database;
+use crate::session::{Database, Session};
 use crate::sleepers::Sleepers;
 use crate::{quick, schema, transaction};
 
+const REFUSAL_PAUSE: Duration = Duration::from_millis(20);
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 /// The most lapsed rows that one sweep deletes.
 const SWEEP_ROWS: usize = 5_000;
@@ -60,30 +62,26 @@ impl Dispatcher {
         answer.await.map_err(|_| unavailable("the runtime that carried the call was shut down"))?
     }
 
-    async fn serve(&self, batch: &mut [Group]) {
-        let Err(mut error) = self.attempt(batch).await else { return };
-        if is_contention(&error) {
-            return batch.iter_mut().for_each(|group| group.blocked = true);
-        }
-        if is_missing_object(&error) {
-            error = match schema::ensure(&self.database).await {
-                Ok(recreated) => {
-                    if recreated {
-                        tracing::warn!("the lock schema was dropped, and has been created again");
-                    }
-                    let Err(error) = self.attempt(batch).await else { return };
-                    error
-                }
-                Err(error) => error,
+    async fn serve(&self, session: Session<'_>, batch: &mut [Group]) {
+        let mut result = self.attempt(session, batch).await;
+        if result.as_ref().is_err_and(is_missing_object) {
+            tracing::warn!("part of the lock schema is gone: creating it again");
+            let again = async {
+                schema::ensure(&self.database).await?;
+                self.attempt(self.database.session().await?, batch).await
             };
+            result = again.await;
         }
-        batch.iter_mut().for_each(|group| group.fail(&error));
+        match result {
+            Ok(()) => {}
+            Err(error) if is_contention(&error) => {
+                batch.iter_mut().for_each(|group| group.blocked = true);
+            }
+            Err(error) => batch.iter_mut().for_each(|group| group.fail(&error)),
+        }
     }
 
-    async fn attempt(&self, batch: &mut [Group]) -> Result<(), Error> {
-        let mut session = self.database.session().await?;
-        // An abandoned acquire must not run: the release that undoes it may have overtaken it.
-        batch.iter_mut().for_each(|group| group.jobs.retain(|job| !job.reply.is_closed()));
+    async fn attempt(&self, mut session: Session<'_>, batch: &mut [Group]) -> Result<(), Error> {
         quick::run(&mut session, batch).await?;
         transaction::run(&mut session, &self.sleepers, batch).await
     }
@@ -115,18 +113,31 @@ impl Dispatcher {
 
 impl Lane {
     async fn run(mut self) {
-        while self.next_batch() {
-            self.dispatcher.serve(&mut self.batch).await;
-            self.give_back();
-            self.dispatcher.sweep_if_due().await;
+        let dispatcher = self.dispatcher.clone();
+        while self.stays(|state| state.backlog.has_work()) {
+            // The connection comes first, so that while a new one is being made, or refused by a
+            // full server, the other lanes can take the calls.
+            match dispatcher.database.session().await {
+                Ok(session) => {
+                    self.batch = dispatcher.state.lock().backlog.take();
+                    dispatcher.serve(session, &mut self.batch).await;
+                    self.give_back();
+                    dispatcher.sweep_if_due().await;
+                }
+                Err(error) if !dispatcher.database.has_connections() => {
+                    dispatcher.state.lock().backlog.fail_all(&error);
+                }
+                // The last lane stays, and takes a connection that exists once it is free.
+                Err(_) if self.stays(|state| state.lanes == 1) => sleep(REFUSAL_PAUSE).await,
+                Err(_) => return,
+            }
         }
     }
 
-    fn next_batch(&mut self) -> bool {
+    /// Decides and leaves under one lock, or a call could arrive and count on a lane that is gone.
+    fn stays(&mut self, needed: impl FnOnce(&State) -> bool) -> bool {
         let mut state = self.dispatcher.state.lock();
-        self.batch = state.backlog.take();
-        // Under the same lock, or a call could arrive and count on a lane that is leaving.
-        self.counted = !self.batch.is_empty();
+        self.counted = needed(&state);
         state.lanes -= usize::from(!self.counted);
         self.counted
     }

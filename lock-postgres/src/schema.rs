@@ -17,8 +17,8 @@ const OBJECTS: [&str; 8] =
 const CREATION_LOCK: i64 = i64::from_be_bytes(*b"leasehld");
 const CREATION_STALL: Duration = Duration::from_secs(5);
 
-/// Creates what is missing, and says whether anything was.
-pub(crate) async fn ensure(database: &Database) -> Result<bool, Error> {
+/// Creates what is missing.
+pub(crate) async fn ensure(database: &Database) -> Result<(), Error> {
     let (mut session, table) = (database.session().await?, &database.table);
     let found = session.begin(CREATION_STALL, &census(table)).await?;
     let missing = !is_complete(&mut session, decode(found.first())?).await?;
@@ -44,7 +44,7 @@ pub(crate) async fn ensure(database: &Database) -> Result<bool, Error> {
         .with_source(error),
         _ => error,
     })?;
-    Ok(missing)
+    Ok(())
 }
 
 /// Refuses a role that could connect, but would fail at its first lock.

@@ -32,7 +32,7 @@ pub(crate) struct Session<'a> {
     settled: bool,
 }
 
-/// The first column of each row of a reply.
+/// The first column of each row of a reply that has columns.
 pub(crate) type Values = Vec<Option<String>>;
 
 impl Database {
@@ -47,6 +47,11 @@ impl Database {
             Err(_) => return Err(silence("connection", limit)),
         };
         Ok(Session { database: self, client: Some(client), settled: true })
+    }
+
+    /// Whether a connection of our own exists, and so will be free within the reply timeout.
+    pub(crate) fn has_connections(&self) -> bool {
+        self.owns_pool && self.pool.status().size > 0
     }
 
     /// Runs statements as one transaction, in one round trip.
@@ -64,10 +69,12 @@ impl Session<'_> {
     /// Starts a transaction that the server ends if this client is silent for `stall`.
     pub(crate) async fn begin(&mut self, stall: Duration, first: &str) -> Result<Values, Error> {
         // The second limit is for a client that stops reading in the middle of a long reply.
+        // A server on another system would log a complaint about it every time.
         let (opening, stall) = (self.opening(), stall.as_millis());
         self.query(&format!(
             "{opening} SET LOCAL idle_in_transaction_session_timeout = {stall}; \
-             SET LOCAL tcp_user_timeout = {stall}; {first}"
+             SELECT FROM set_config('tcp_user_timeout', '{stall}', true) \
+             WHERE strpos(version(), 'linux') > 0; {first}"
         ))
         .await
     }

@@ -1,8 +1,10 @@
 //! The two-round-trip path: lock and load some names, run the state machine, store and commit.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use leasehold_api::backend::{Attempt, Owner, Renewal};
+use leasehold_api::backend::{Attempt, Grant, Owner, Renewal};
 use leasehold_api::state::{Answer, LockState, Operation, Row};
 use leasehold_api::{Error, Fence};
 use serde::Deserialize;
@@ -11,7 +13,7 @@ use serde_json::{Value, json};
 use crate::backlog::Group;
 use crate::errors::malformed;
 use crate::session::Session;
-use crate::sleepers::Sleepers;
+use crate::sleepers::{Bell, Sleepers};
 use crate::wire::{Stored, argument, decode};
 
 /// Places loaded beyond one for each call that may make room. A rush of readers or lapses needs
@@ -32,6 +34,8 @@ struct Loaded {
 struct Decision {
     lock: LockState,
     answers: Vec<Answer>,
+    handed_over: Vec<(Owner, Grant)>,
+    bells: HashMap<Owner, Arc<Bell>>,
 }
 
 /// Answers the calls of every group that can be locked, and marks the others as blocked.
@@ -53,11 +57,12 @@ pub(crate) async fn run(
 
     let mut decided = Vec::new();
     for (index, group) in groups.iter_mut().enumerate() {
-        let (mut reach, mut decision) = (first_reach(group), decide(group, loaded.get(index)));
+        let (mut reach, mut decision) =
+            (first_reach(group), decide(group, sleepers, loaded.get(index)));
         while matches!(&decision, Ok(Some(decision)) if decision.lock.reached_gap()) {
             reach = reach.saturating_mul(16);
             let wider = session.query(&load(argument([request(group, reach)]))).await?;
-            decision = decide(group, wider.first());
+            decision = decide(group, sleepers, wider.first());
         }
         group.blocked = matches!(decision, Ok(None));
         match decision {
@@ -72,14 +77,15 @@ pub(crate) async fn run(
         woken.extend(record(group, &mut decision.lock, sleepers, &mut changes));
     }
     // A place that is lost in a crash is simply asked for again, so it need not wait for the disk.
-    let only_places = decided.iter().flat_map(|(_, decision)| &decision.answers).all(is_busy);
+    let only_places =
+        decided.iter().all(|(_, it)| it.handed_over.is_empty() && it.answers.iter().all(is_busy));
     let haste = if only_places { "SET LOCAL synchronous_commit = off;" } else { "" };
     let (store, changes) = (table.object("_store"), argument(changes));
     let last = format!("{haste} SELECT {store}({changes}, {})", sleepers.id());
     let finished = Duration::from_micros(decode(session.commit(&last).await?.first())?);
 
     for (group, decision) in decided {
-        reply(group, decision, finished);
+        reply(group, sleepers, decision, finished);
     }
     woken.into_iter().for_each(|owner| sleepers.wake(owner));
     Ok(())
@@ -98,13 +104,18 @@ fn request(group: &Group, reach: usize) -> Value {
     json!({
         "name": hex::encode(group.name.as_str()),
         "owners": operations().filter_map(Operation::owner).map(Owner::token).collect::<Value>(),
-        "draws": operations().filter(|it| matches!(it, Operation::Acquire(_))).count(),
+        // One for each acquire, and one for the waiter that each release may hand over to.
+        "draws": operations().filter(|it| !matches!(it, Operation::Renew(_))).count(),
         "reach": reach,
     })
 }
 
 /// Runs the calls on what was loaded. `None` means that the name could not be locked.
-fn decide(group: &Group, json: Option<&Option<String>>) -> Result<Option<Decision>, Error> {
+fn decide(
+    group: &Group,
+    sleepers: &Sleepers,
+    json: Option<&Option<String>>,
+) -> Result<Option<Decision>, Error> {
     let Some(Loaded { now, fences, edge, last, rows }) = decode(json)? else { return Ok(None) };
     let mut lock: LockState = rows.into_iter().map(Stored::into_entry).collect::<Result<_, _>>()?;
     if let Some((edge, last)) = edge.zip(last) {
@@ -119,7 +130,13 @@ fn decide(group: &Group, json: Option<&Option<String>>) -> Result<Option<Decisio
         };
         answers.push(job.operation.apply(&mut lock, now, || fence));
     }
-    Ok(Some(Decision { lock, answers }))
+    let mut bells = HashMap::new();
+    let handed_over = lock.hand_over(now, |owner| {
+        let (request, bell) = sleepers.attempt(owner)?;
+        bells.insert(owner, bell);
+        Some((request, fences.next()?))
+    });
+    Ok(Some(Decision { lock, answers, handed_over, bells }))
 }
 
 /// Adds a lock's changes to the argument of `_store`, and returns the waiters to wake.
@@ -152,16 +169,22 @@ fn record(
     changes.woken().to_vec()
 }
 
-fn reply(group: &mut Group, Decision { lock, answers }: Decision, finished: Duration) {
+fn reply(group: &mut Group, sleepers: &Sleepers, decision: Decision, finished: Duration) {
+    let Decision { lock, answers, handed_over, bells } = decision;
+    let has_lapsed = |owner| lock.entry(owner).is_some_and(|entry| entry.until <= finished);
+    for (owner, grant) in handed_over {
+        bells[&owner].ring(Some(grant).filter(|_| !has_lapsed(owner)));
+        // It may have moved on to another attempt, which must ask for itself.
+        sleepers.wake(owner);
+    }
     group.crowded = lock.head().is_some() || answers.iter().any(is_busy);
     for (job, answer) in std::mem::take(&mut group.jobs).into_iter().zip(answers) {
         let claims_a_hold = matches!(
             answer,
             Answer::Attempt(Attempt::Granted(_)) | Answer::Renewal(Renewal::Renewed(_))
         );
-        let entry = job.operation.owner().and_then(|owner| lock.entry(owner));
         // The write was held up for so long that the hold has lapsed already: decide again.
-        if claims_a_hold && entry.is_some_and(|entry| entry.until <= finished) {
+        if claims_a_hold && job.operation.owner().is_some_and(has_lapsed) {
             group.jobs.push(job);
         } else {
             let _ = job.reply.send(Ok(answer));

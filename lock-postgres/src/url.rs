@@ -192,3 +192,85 @@ fn take_trust(options: &mut Options) -> Result<(SslMode, Trust), Error> {
         _ => Err(invalid("sslmode is disable, allow, prefer, require, verify-ca or verify-full")),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use tokio_postgres::config::{Host, TargetSessionAttrs};
+
+    use super::*;
+
+    #[test]
+    fn every_part_is_read() {
+        let url = " PostgreSQL://me:p@ss#1@one:5433,[::1]/my%20db?table=ops.locks&pool_size=2\
+                   &connect_timeout=10&stall_timeout=500ms&sslmode=verify-full\n";
+        let (Server { config, trust, .. }, settings) = parse(url).unwrap();
+        assert_eq!((config.get_user(), config.get_dbname()), (Some("me"), Some("my db")));
+        assert_eq!(config.get_password(), Some(&b"p@ss#1"[..]));
+        assert_eq!(config.get_hosts(), [Host::Tcp("one".into()), Host::Tcp("::1".into())]);
+        assert_eq!(config.get_ports(), [5433, 5432]);
+        assert_eq!(config.get_target_session_attrs(), TargetSessionAttrs::ReadWrite);
+        assert_eq!((config.get_ssl_mode(), trust), (SslMode::Require, Trust::Host(None)));
+        assert_eq!((&*settings.table, settings.pool_size), ("ops.locks", 2));
+        assert_eq!(settings.connect_timeout, Duration::from_secs(10));
+        assert_eq!(settings.stall_timeout, Duration::from_millis(500));
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        for (rest, cause) in [
+            ("h?tabel=x", "\"tabel\"; the known ones are application_name, "),
+            ("h?table=a&table=b", "twice"),
+            ("h?sslmode", "no value"),
+            ("h?sslmode=on", "verify-full"),
+            ("h?sslmode=verify-ca", "needs sslrootcert"),
+            ("h?sslmode=require&sslrootcert=system", "proves nothing"),
+            ("h?sslcert=a", "go together"),
+            ("h?keepalives=yes", "invalid value for option `keepalives`"),
+            ("h:65536", "port"),
+            ("[::1", "[IPV6]"),
+            ("u:12/34@h", "%2F"),
+            ("h/%00", "NUL"),
+        ] {
+            let error = parse(&format!("postgres://{rest}")).unwrap_err();
+            assert!(error.to_string().contains(cause), "{rest}: {error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(8),
+            failure_persistence: None,
+            cases: 1000,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn no_text_causes_a_panic(rest in r"([/?&=%:@,'\\\[\]]|port=|sslmode=|%ff|[0-9]|.){0,20}") {
+            if let Err(error) = parse(&format!("postgres://{rest}")) {
+                prop_assert_eq!(error.kind(), leasehold_api::ErrorKind::Invalid);
+            }
+        }
+
+        #[test]
+        fn any_encoded_password_comes_back(password in r"([' \\=]|\PC){1,20}") {
+            let encoded = utf8_percent_encode(&password, NON_ALPHANUMERIC);
+            let (server, _) = parse(&format!("postgres://u:{encoded}@h")).unwrap();
+            prop_assert_eq!(server.config.get_password(), Some(password.as_bytes()));
+        }
+
+        #[test]
+        fn an_unencoded_password_is_never_repeated(
+            start in "(postgres://|postgre://|postgres:/|)(user)?:",
+            password in "([/?&=%:@#,' ]|12){0,4}secret([/?&=%:@#,' ]|12){0,4}",
+            end in r"(host|\[::1|host:x|)(/db)?(\?(bad=1|sslmode=x|port=y))?",
+        ) {
+            for url in [format!("{start}{password}@{end}"), format!("postgres://h?password={password}")] {
+                let outcome = format!("{:?}", parse(&url));
+                prop_assert!(!outcome.contains("secret"), "{}", outcome);
+            }
+        }
+    }
+}

@@ -53,3 +53,33 @@ pub(crate) fn micros(duration: Duration) -> i64 {
     const MOST: i64 = i64::MAX / 2;
     duration.as_nanos().div_ceil(1000).try_into().unwrap_or(MOST).min(MOST)
 }
+
+#[cfg(test)]
+mod tests {
+    use leasehold_api::ErrorKind;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn any_row_gives_an_entry_that_is_stored_alike_or_a_store_error() {
+        let (mut random, mut entries) = (fastrand::Rng::with_seed(8), 0);
+        let odd =
+            json!([null, i64::MIN, -1, 0, 1, 1_u64 << 32, i64::MAX, u64::MAX, 0.5, "", "f", "ff"]);
+        let odd: Vec<Value> = serde_json::from_value(odd).unwrap();
+        for _ in 0..5000 {
+            let mut row = json!(["0".repeat(32), 0, 7, 10, 20, 1, 42, "6869", "00"]);
+            for _ in 0..random.usize(..4) {
+                row[random.usize(..9)] = random.choice(&odd).unwrap().clone();
+            }
+            match decode(Some(&Some(row.to_string()))).and_then(Stored::into_entry) {
+                Ok(entry) => {
+                    assert_eq!(Entry::try_from(Row::from(&entry)).unwrap(), entry);
+                    entries += 1;
+                }
+                Err(error) => assert_eq!(error.kind(), ErrorKind::Store),
+            }
+        }
+        assert!((1000..4000).contains(&entries), "{entries} of the rows were entries");
+    }
+}

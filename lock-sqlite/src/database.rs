@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use file_id::{FileId, get_file_id};
-use leasehold_api::backend::{Attempt, ListRequest, Name, Owner};
+use leasehold_api::backend::{Attempt, Grant, ListRequest, Name, Owner};
 use leasehold_api::state::{Answer, Operation};
 use leasehold_api::{Error, ErrorKind, Fence, LockInfo, Page};
 use rusqlite::{Connection, MAIN_DB, OpenFlags, Transaction, TransactionBehavior};
@@ -14,6 +14,7 @@ use crate::errors::Failure;
 use crate::rows::{Decision, Rows};
 use crate::schema::Schema;
 use crate::settings::Settings;
+use crate::sleepers::Sleepers;
 
 /// How often to ask for the write lock. SQLite's own pauses grow to 100 ms, which lets a busy
 /// process starve the others.
@@ -38,6 +39,7 @@ pub(crate) struct Committed {
     /// In the order of the operations.
     pub(crate) answers: Vec<Result<Answer, Error>>,
     pub(crate) woken: Vec<Owner>,
+    pub(crate) handed_over: Vec<(Owner, Grant)>,
 }
 
 impl Database {
@@ -88,6 +90,7 @@ impl Database {
         &mut self,
         operations: &[&Operation],
         fence: &mut Fence,
+        sleepers: &Sleepers,
     ) -> Result<Committed, Failure> {
         let mut by_name = BTreeMap::<&Name, (Vec<usize>, Vec<&Operation>)>::new();
         for (position, &operation) in operations.iter().enumerate() {
@@ -107,10 +110,12 @@ impl Database {
             *fence
         };
 
-        let (mut answers, mut woken) = (BTreeMap::new(), Vec::new());
+        let (mut answers, mut woken, mut handed_over) = (BTreeMap::new(), Vec::new(), Vec::new());
         for (name, (positions, group)) in by_name {
             match self.rows.decide(&transaction, name, &group, now, &mut draw) {
-                Ok(Decision { lock, answers: decided }) => {
+                Ok(Decision { mut lock, answers: decided }) => {
+                    let ready = |owner| sleepers.request(owner).map(|request| (request, draw()));
+                    handed_over.extend(lock.hand_over(now, ready));
                     woken.extend(self.rows.store(&transaction, name, lock)?);
                     answers.extend(positions.into_iter().zip(decided.into_iter().map(Ok)));
                 }
@@ -122,15 +127,15 @@ impl Database {
                 Err(failure) => return Err(failure),
             }
         }
-        if answers.values().any(|answer| matches!(answer, Ok(Answer::Attempt(Attempt::Granted(_)))))
-        {
+        let is_grant = |answer: &_| matches!(answer, Ok(Answer::Attempt(Attempt::Granted(_))));
+        if !handed_over.is_empty() || answers.values().any(is_grant) {
             self.rows.record_fence(&transaction, *fence)?;
         }
         if self.next_sweep <= Instant::now() && !self.rows.sweep(&transaction, now)? {
             self.next_sweep = Instant::now() + SWEEP_EVERY;
         }
         transaction.commit()?;
-        Ok(Committed { answers: answers.into_values().collect(), woken })
+        Ok(Committed { answers: answers.into_values().collect(), woken, handed_over })
     }
 
     /// The woken waiters, or `None` if no other connection has written since the last call.

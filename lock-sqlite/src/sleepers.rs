@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use leasehold_api::backend::{Busy, Owner, Wake};
+use leasehold_api::backend::{AcquireRequest, Busy, Grant, Owner, Wake};
 use tokio::sync::oneshot;
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(250);
@@ -14,8 +14,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 const PRUNE_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Sleepers {
-    /// Dropping a sender is the wake-up.
-    asleep: HashMap<Owner, oneshot::Sender<()>>,
+    /// Dropping a sender means "try again".
+    asleep: HashMap<Owner, (AcquireRequest, oneshot::Sender<Grant>)>,
     last_news: Instant,
     next_look: Instant,
     next_prune: Instant,
@@ -28,16 +28,26 @@ impl Sleepers {
     }
 
     /// Gives a refusal its wake-up.
-    pub(crate) fn add(&mut self, owner: Owner, busy: Busy) -> Busy {
+    pub(crate) fn add(&mut self, request: &AcquireRequest, busy: Busy) -> Busy {
         let (sender, woken) = oneshot::channel();
-        if self.asleep.insert(owner, sender).is_none() {
+        if self.asleep.insert(request.owner(), (request.clone(), sender)).is_none() {
             self.last_news = Instant::now();
             self.next_look = self.next_look.min(self.last_news + SHORTEST_PAUSE);
         }
-        busy.with_wakeup(async move {
-            let _ = woken.await;
-            Wake::Retry
-        })
+        busy.with_wakeup(async move { woken.await.map_or(Wake::Retry, Wake::Granted) })
+    }
+
+    /// The attempt that this owner is still asleep on.
+    pub(crate) fn request(&self, owner: Owner) -> Option<AcquireRequest> {
+        let (request, sender) = self.asleep.get(&owner)?;
+        (!sender.is_closed()).then(|| request.clone())
+    }
+
+    /// If the waiter has just stopped listening, its next attempt or its release finds the grant.
+    pub(crate) fn grant(&mut self, owner: Owner, grant: Grant) {
+        if let Some((_, sender)) = self.asleep.remove(&owner) {
+            let _ = sender.send(grant);
+        }
     }
 
     pub(crate) fn wake(&mut self, owners: impl IntoIterator<Item = Owner>) {
@@ -61,7 +71,7 @@ impl Sleepers {
         // A wake-up is then late by at most an eighth of the quiet time before it.
         self.next_look = now + ((now - self.last_news) / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         if self.next_prune <= now {
-            self.asleep.retain(|_, sender| !sender.is_closed());
+            self.asleep.retain(|_, (_, sender)| !sender.is_closed());
             self.next_prune = now + PRUNE_EVERY;
         }
     }

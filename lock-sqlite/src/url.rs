@@ -62,3 +62,56 @@ fn decode(text: &str) -> Result<Cow<'_, str>, Error> {
         .filter(|text| !text.contains(char::is_control))
         .ok_or_else(|| invalid("the SQLite URL holds a control character, or is not UTF-8"))
 }
+
+#[cfg(test)]
+mod tests {
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn paths_are_absolute_with_three_slashes() {
+        for (url, path) in [
+            ("sqlite:///var/locks.db", "/var/locks.db"),
+            (" SQLite://locks.db\n", "locks.db"),
+            ("sqlite://my locks/100%.db?", "my locks/100%.db"),
+            ("sqlite:///home/me@work/a:b.db", "/home/me@work/a:b.db"),
+        ] {
+            assert_eq!(parse(url).unwrap(), Settings::new(path.into()));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(8),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn no_text_causes_a_panic(rest in "([/?&=%:@#]|table|busy_timeout|%ff|%00|[0-9]|.){0,20}") {
+            if let Err(error) = parse(&format!("sqlite://{rest}")).and_then(Settings::checked) {
+                prop_assert_eq!(error.kind(), leasehold_api::ErrorKind::Invalid);
+            }
+        }
+
+        #[test]
+        fn any_encoded_path_comes_back(path in "\\PC{1,30}") {
+            let url = format!("sqlite://{}", utf8_percent_encode(&path, NON_ALPHANUMERIC));
+            prop_assert_eq!(parse(&url).unwrap(), Settings::new(path.into()));
+        }
+
+        #[test]
+        fn a_password_is_never_repeated(
+            start in "(sqlite|postgres|sqlit)://(user)?:",
+            password in "[/?&=%:@#]{0,3}secret[/?&=%:@#]{0,3}",
+        ) {
+            for url in [format!("{start}{password}@host/db"), format!("sqlite://a?password={password}")] {
+                let outcome = format!("{:?}", parse(&url));
+                prop_assert!(!outcome.contains("secret"), "{}", outcome);
+            }
+        }
+    }
+}

@@ -147,7 +147,9 @@ impl Worker {
         }
         self.give_way();
         let operations: Vec<_> = jobs.iter().map(|job| &job.operation).collect();
-        match self.with_database(|database, fence| database.apply(&operations, fence)) {
+        match self.with_database(|database, worker| {
+            database.apply(&operations, &mut worker.last_fence, &worker.sleepers)
+        }) {
             Ok(committed) => self.answer(jobs, committed),
             Err(failure) => self.fail(jobs, failure),
         }
@@ -162,14 +164,19 @@ impl Worker {
         }
     }
 
-    fn answer(&mut self, jobs: Vec<Job>, committed: Committed) {
+    fn answer(&mut self, jobs: Vec<Job>, mut committed: Committed) {
         self.last_commit = Instant::now();
+        // First, while the sleepers are still those whose attempts these grants answer.
+        for (owner, grant) in committed.handed_over {
+            self.sleepers.grant(owner, grant);
+            committed.woken.push(owner);
+        }
         for (job, answer) in jobs.into_iter().zip(committed.answers) {
             let answer = match (&job.operation, answer) {
                 (Operation::Acquire(request), Ok(Answer::Attempt(Attempt::Busy(busy))))
                     if request.place().is_some() =>
                 {
-                    Ok(Answer::Attempt(Attempt::Busy(self.sleepers.add(request.owner(), busy))))
+                    Ok(Answer::Attempt(Attempt::Busy(self.sleepers.add(request, busy))))
                 }
                 (operation, answer) => {
                     self.sleepers.wake(operation.owner());
@@ -204,19 +211,21 @@ impl Worker {
     /// Runs `work`, opening the file afresh if it was replaced or a table has gone from it.
     fn with_database<T>(
         &mut self,
-        work: impl Fn(&mut Database, &mut Fence) -> Result<T, Failure>,
+        work: impl Fn(&mut Database, &mut Self) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        if let Some(database) = self.database.as_mut().filter(|database| database.is_current()) {
-            match work(database, &mut self.last_fence) {
-                Err(failure) if failure.is_missing_table() => {}
-                result => return result,
+        if let Some(mut database) = self.database.take() {
+            match database.is_current().then(|| work(&mut database, self)) {
+                Some(result) if !result.as_ref().is_err_and(Failure::is_missing_table) => {
+                    self.database = Some(database);
+                    return result;
+                }
+                _ => tracing::warn!(path = ?self.settings.path, "the lock file or a table is gone"),
             }
         }
-        if self.database.take().is_some() {
-            let path = &self.settings.path;
-            tracing::warn!(?path, "the lock file or its tables were removed: every hold is lost");
-        }
-        work(self.database.insert(Database::open(&self.settings)?), &mut self.last_fence)
+        let mut database = Database::open(&self.settings)?;
+        let result = work(&mut database, self);
+        self.database = Some(database);
+        result
     }
 }
 

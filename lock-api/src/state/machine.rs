@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::entries::{Entries, Entry, Standing};
 use crate::backend::{
-    AcquireRequest, Attempt, Busy, Fence, Holder, LockInfo, Name, Owner, Release, ReleaseRequest,
-    RenewRequest, Renewal, RevokeRequest,
+    AcquireRequest, Attempt, Busy, Fence, Grant, Holder, LockInfo, Name, Owner, Release,
+    ReleaseRequest, RenewRequest, Renewal, RevokeRequest,
 };
 
 /// Waiters ask again every second. The head is woken to hear of a vacancy that is nearer than this,
@@ -162,6 +162,27 @@ impl LockState {
     /// When the next entry lapses. `None` means that there are none, and the state can be dropped.
     pub fn next_lapse(&self) -> Option<Duration> {
         self.entries.first_to_lapse().map(|(until, _)| until)
+    }
+
+    /// Grants the lock to waiters who have just been admitted, sparing them another attempt.
+    ///
+    /// `ready` gives a waiter's latest request and a fresh fence, if it is asleep within reach and
+    /// that attempt began before `now`. The others stay among the [woken](Changes::woken).
+    pub fn hand_over(
+        &mut self,
+        now: Duration,
+        mut ready: impl FnMut(Owner) -> Option<(AcquireRequest, Fence)>,
+    ) -> Vec<(Owner, Grant)> {
+        let mut grants = Vec::new();
+        for owner in self.changes.woken.clone() {
+            if self.entry(owner).is_some_and(|entry| entry.standing == Standing::Admitted)
+                && let Some((request, fence)) = ready(owner)
+                && let Attempt::Granted(grant) = self.acquire(now, &request, fence)
+            {
+                grants.push((owner, grant));
+            }
+        }
+        grants
     }
 
     /// Declares that places with these tickets, from just past the window to the end of the queue,

@@ -1,0 +1,46 @@
+//! The SQLite backend on real files: what the conformance kit cannot see or do.
+
+mod faults;
+mod formats;
+mod locking;
+mod opening;
+mod scenarios;
+
+use std::path::PathBuf;
+
+use leasehold_sqlite::SqliteBackend;
+use rusqlite::Connection;
+use tempfile::TempDir;
+
+/// The place of a lock file, which does not exist until something opens it.
+struct File(TempDir);
+
+impl File {
+    fn new() -> Self {
+        Self(TempDir::new().expect("a temporary folder"))
+    }
+
+    fn path(&self) -> PathBuf {
+        self.0.path().join("locks.db")
+    }
+
+    fn url(&self, options: &str) -> String {
+        format!("sqlite://{}?{options}", self.path().display())
+    }
+
+    async fn backend(&self) -> SqliteBackend {
+        SqliteBackend::connect(&self.url("")).await.expect("opening the backend")
+    }
+
+    /// Runs SQL as an outsider. Any transaction stays open until the connection is dropped.
+    fn sql(&self, sql: &str) -> Connection {
+        let connection = Connection::open(self.path()).expect("opening the file");
+        connection.execute_batch(sql).expect("running SQL");
+        connection
+    }
+
+    fn rows(&self) -> usize {
+        let query = "SELECT count(*) FROM leasehold_locks";
+        self.sql("").query_row(query, [], |row| row.get::<_, u32>(0)).expect("a count") as usize
+    }
+}
