@@ -169,8 +169,13 @@ async fn fences_rise_in_the_order_of_holding(case: &Case<'_>) -> Checked {
     })
 }
 
-/// Lets a successor in while `stale` calls of the first holder are under way.
-async fn race_with_succession<F>(case: &Case<'_>, stale: impl Fn(&Hold<'_>) -> F) -> Checked
+/// Lets a successor in while `stale` calls of the first holder are under way. `freed_by` is the
+/// rule that is broken if the lock stays taken.
+async fn race_with_succession<F>(
+    case: &Case<'_>,
+    freed_by: &'static str,
+    stale: impl Fn(&Hold<'_>) -> F,
+) -> Checked
 where
     F: Future<Output = Result<(), Error>>,
 {
@@ -183,7 +188,8 @@ where
         let succession = async {
             first.claim.release().await?;
             let next = case.claim().via(&racers[1]).on(first.claim.name());
-            next.expect_grant_soon("the hold was released").await
+            let granted = next.expect_grant_soon("the hold was released").await;
+            granted.map_err(|stop| stop.blaming(freed_by))
         };
         let (_, mut next) = tokio::try_join!(try_join_all(stale_calls), succession)?;
         next.expect_live("the calls that raced with it were another owner's").await?;
@@ -192,7 +198,7 @@ where
 }
 
 async fn racing_duplicate_releases_spare_the_successor(case: &Case<'_>) -> Checked {
-    race_with_succession(case, |hold| {
+    race_with_succession(case, "REL-1", |hold| {
         let (client, request) = (hold.claim.client.clone(), hold.claim.release_request());
         async move { client.release(request).await.map(drop) }
     })
@@ -200,7 +206,7 @@ async fn racing_duplicate_releases_spare_the_successor(case: &Case<'_>) -> Check
 }
 
 async fn renewal_racing_a_release_spares_the_successor(case: &Case<'_>) -> Checked {
-    race_with_succession(case, |hold| {
+    race_with_succession(case, "REN-3", |hold| {
         let (client, request) = (hold.claim.client.clone(), hold.renew_request(case.long()));
         async move { client.renew(request).await.map(drop) }
     })

@@ -115,7 +115,7 @@ async fn live(client: &Backend, menu: &Menu, rng: &mut Rng) -> bool {
         menu.pause(rng).await;
         match (rng.u8(..10), client.admin()) {
             (0, Some(admin)) => {
-                drop(call(admin.revoke(RevokeRequest::new(name.clone(), fence))).await)
+                call(admin.revoke(RevokeRequest::new(name.clone(), fence))).await;
             }
             (1, _) if !released => drop(call(client.acquire(request.clone())).await),
             (step @ 2..=4, _) => {
