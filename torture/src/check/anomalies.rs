@@ -1,0 +1,114 @@
+//! Finds overlaps, fences out of order and lost writes, whether or not a fault excuses them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::clock::Time;
+use crate::history::History;
+use crate::workload::{Mode, Name};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Overlap,
+    FenceOutOfOrder,
+    LostWrite,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Anomaly {
+    pub(super) kind: Kind,
+    pub(super) name: Name,
+    pub(super) at: Time,
+    /// The leases involved, as indexes into the history's.
+    pub(super) leases: Vec<usize>,
+}
+
+/// In order of time.
+pub(super) fn find(history: &History) -> Vec<Anomaly> {
+    let mut found = lost_writes(history);
+    for name in Name::all() {
+        let mut leases: Vec<_> = (0..history.leases.len()).collect();
+        leases.retain(|&index| history.leases[index].grant.name == name);
+        leases.sort_by_key(|&index| history.leases[index].grant.from);
+        found.extend(overlaps(history, &leases));
+        found.extend(disorders(history, &leases));
+    }
+    found.sort_by_key(|anomaly| anomaly.at);
+    found
+}
+
+/// An anomaly that shows when the lease `index` begins.
+fn at_grant(history: &History, kind: Kind, index: usize, others: &[usize]) -> Anomaly {
+    let grant = history.leases[index].grant;
+    Anomaly { kind, name: grant.name, at: grant.from, leases: [others, &[index]].concat() }
+}
+
+/// Each lease whose start makes more trusted holders than one of them tolerates.
+fn overlaps(history: &History, in_order: &[usize]) -> Vec<Anomaly> {
+    let lease = |index: usize| &history.leases[index];
+    let (mut found, mut trusted) = (Vec::new(), Vec::new());
+    for &index in in_order.iter().filter(|&&index| lease(index).was_trusted()) {
+        trusted.retain(|&other| lease(other).until() > lease(index).grant.from);
+        let is_crowded = |&holder: &usize| lease(holder).grant.mode.limit() <= trusted.len();
+        if trusted.iter().chain([&index]).any(is_crowded) {
+            found.push(at_grant(history, Kind::Overlap, index, &trusted));
+        }
+        trusted.push(index);
+    }
+    found
+}
+
+/// Each lease whose fence was issued before, or is below that of a grant known to be earlier.
+///
+/// One grant is earlier if it had arrived when the other was asked for, or if the two cannot be held
+/// together and it was trusted first. Readers that enter together may hear of it in any order.
+fn disorders(history: &History, in_order: &[usize]) -> Vec<Anomaly> {
+    let grant = |index: usize| history.leases[index].grant;
+    let higher = |best: Option<usize>, index| {
+        best.into_iter().chain([index]).max_by_key(|&i| grant(i).fence)
+    };
+    let mut found = Vec::new();
+    let mut issued = HashMap::new();
+    // The lease with the highest fence among the first so many.
+    let mut highest_of_first = vec![None];
+    let (mut highest_trusted, mut highest_exclusive) = (None, None);
+    for (position, &index) in in_order.iter().enumerate() {
+        let own = grant(index);
+        let arrived = in_order[..position].partition_point(|&other| grant(other).from < own.asked);
+        let mut conflicting = None;
+        if history.leases[index].was_trusted() {
+            let exclusive = own.mode == Mode::Exclusive;
+            conflicting = if exclusive { highest_trusted } else { highest_exclusive };
+            highest_trusted = higher(highest_trusted, index);
+            if exclusive {
+                highest_exclusive = higher(highest_exclusive, index);
+            }
+        }
+        let earlier = [issued.insert(own.fence, index), highest_of_first[arrived], conflicting];
+        if let Some(other) = earlier.into_iter().flatten().find(|&i| grant(i).fence >= own.fence) {
+            found.push(at_grant(history, Kind::FenceOutOfOrder, index, &[other]));
+        }
+        highest_of_first.push(higher(highest_of_first[position], index));
+    }
+    found
+}
+
+/// Each accepted write that the final value of its name does not descend from.
+pub(crate) fn lost_writes(history: &History) -> Vec<Anomaly> {
+    let mut found = Vec::new();
+    // For each name, going back in time, the earliest write so far that survives.
+    let mut survivors = BTreeMap::new();
+    for (version, write) in history.writes.iter().enumerate().rev() {
+        let name = history.leases[write.lease].grant.name;
+        if !write.accepted {
+            continue;
+        }
+        let survivor = *survivors.entry(name).or_insert(write);
+        if std::ptr::eq(survivor, write) || survivor.based_on == Some(version) {
+            survivors.insert(name, write);
+        } else {
+            let leases = vec![write.lease, survivor.lease];
+            found.push(Anomaly { kind: Kind::LostWrite, name, at: survivor.at, leases });
+        }
+    }
+    found
+}

@@ -1,0 +1,127 @@
+//! Turns workers' reports into a history, and serves the resource.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::clock::Time;
+use crate::history::{History, Lease, Write};
+use crate::protocol::{Access, LeaseId, Order, Report};
+use crate::resource::Resource;
+use crate::workload::{Mode, Name, WORKERS};
+
+#[derive(Debug)]
+pub(crate) struct Ledger {
+    pub(crate) history: History,
+    pub(crate) trap: Trap,
+    pub(crate) idle_workers: usize,
+    resource: Resource,
+    /// When each worker asked for its latest grant.
+    served: [Time; WORKERS],
+    /// When each lock was last granted.
+    granted: BTreeMap<Name, Time>,
+}
+
+/// Catches a worker between its read and its write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Trap {
+    Off,
+    /// For the next quick, exclusive hold of this worker.
+    Set(usize),
+    /// On this lease of the history.
+    Sprung(usize),
+}
+
+/// One process's leases, and where they are in the history.
+#[derive(Debug)]
+pub(crate) struct Account {
+    worker: usize,
+    leases: HashMap<LeaseId, usize>,
+}
+
+impl Account {
+    pub(crate) fn new(worker: usize) -> Self {
+        Self { worker, leases: HashMap::new() }
+    }
+}
+
+impl Ledger {
+    pub(crate) fn new(resource: Resource) -> Self {
+        Self {
+            history: History::default(),
+            trap: Trap::Off,
+            idle_workers: 0,
+            resource,
+            served: Default::default(),
+            granted: Name::all().map(|name| (name, Time::default())).collect(),
+        }
+    }
+
+    /// Returns the answer, if the report needs one.
+    pub(crate) fn enter(&mut self, account: &mut Account, report: Report) -> Option<Order> {
+        let Account { worker, ref mut leases } = *account;
+        match report {
+            Report::Granted(id, grant) => {
+                leases.insert(id, self.history.leases.len());
+                let deadline = Time::default();
+                self.history.leases.push(Lease { worker, grant, deadline, ended: None });
+                self.served[worker] = self.served[worker].max(grant.asked);
+                self.granted.entry(grant.name).and_modify(|last| *last = grant.from.max(*last));
+            }
+            Report::Trusted(id, until) => self.history.leases[leases[&id]].deadline = until,
+            Report::Ended(id, at) => {
+                self.history.leases[leases[&id]].ended.get_or_insert(at);
+            }
+            Report::Access(id, access) => return Some(self.access(leases[&id], access)),
+            Report::Misbehaved(what) => self.complain(format!("worker {worker} met {what}")),
+            Report::Idle => self.idle_workers += 1,
+        }
+        None
+    }
+
+    fn access(&mut self, lease: usize, access: Access) -> Order {
+        let Lease { worker, grant, .. } = self.history.leases[lease];
+        let write = (access != Access::Read).then_some(self.history.writes.len());
+        let answer = self.resource.access(&grant, write);
+        let accepted = answer != Order::Refused;
+        let based_on = match (access, answer) {
+            (Access::Read, _) => {
+                let will_write = accepted && grant.mode == Mode::Exclusive && !grant.name.is_slow();
+                if will_write && self.trap == Trap::Set(worker) {
+                    self.trap = Trap::Sprung(lease);
+                }
+                return answer;
+            }
+            (Access::Replace(version), _) | (Access::Append, Order::Accepted(version)) => version,
+            (Access::Append, _) => None,
+        };
+        self.history.writes.push(Write { lease, at: Time::now(), based_on, accepted });
+        answer
+    }
+
+    pub(crate) fn complain(&mut self, what: String) {
+        self.history.complaints.push((Time::now(), what));
+    }
+
+    /// Adds a step to the timeline of the current fault.
+    pub(crate) fn note(&mut self, step: String) {
+        if let Some(episode) = self.history.episodes.last_mut() {
+            episode.steps.push((Time::now(), step));
+        }
+    }
+
+    /// The workers and locks that have had no grant since `time`.
+    pub(crate) fn stalled_since(&self, time: Time) -> Vec<String> {
+        let workers = (0..WORKERS).filter(|&worker| self.served[worker] < time);
+        let names = self.granted.iter().filter(|(_, last)| **last < time);
+        let workers = workers.map(|worker| format!("worker {worker}"));
+        workers.chain(names.map(|(name, _)| name.to_string())).collect()
+    }
+
+    /// Whether a write has been accepted from a later holder of the same lock.
+    pub(crate) fn is_superseded(&self, lease: usize) -> bool {
+        let History { leases, writes, .. } = &self.history;
+        let stale = leases[lease].grant;
+        let recent = writes.iter().rev().take_while(|write| write.at > stale.from);
+        let mut writers = recent.filter(|write| write.accepted).map(|it| leases[it.lease].grant);
+        writers.any(|writer| writer.name == stale.name && writer.fence > stale.fence)
+    }
+}

@@ -1,1 +1,0 @@
-//! Worker processes under injected faults, with a checked history.

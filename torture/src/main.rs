@@ -1,0 +1,76 @@
+//! Worker processes under injected faults, with a checked history.
+//!
+//! For each target a `trial` sets up a `stage` of servers and proxies, starts a `crew` of `worker`
+//! processes and sets the `nemesis` on them. Their reports go through the `ledger` into a
+//! `history`, which `check` judges. `docs/guarantees.md` explains the method and has the results.
+
+mod budget;
+mod check;
+mod clock;
+mod crew;
+mod fault;
+mod history;
+mod ledger;
+mod nemesis;
+mod options;
+mod protocol;
+mod resource;
+mod stage;
+mod table;
+mod target;
+mod trial;
+mod worker;
+mod workload;
+
+use std::thread;
+
+use anyhow::{Result, bail, ensure};
+use clap::Parser;
+
+use crate::budget::Budget;
+use crate::options::Options;
+use crate::table::Table;
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    match &options.worker {
+        Some(assignment) => worker::run(&serde_json::from_str(assignment)?),
+        None => supervise(&options),
+    }
+}
+
+fn supervise(options: &Options) -> Result<()> {
+    let (seed, targets, budget) = (options.seed, options.targets(), &Budget::new(options));
+    ensure!(!targets.is_empty(), "none of these faults applies to these targets");
+    eprintln!("seed {seed}");
+    let outcomes: Vec<_> = thread::scope(|scope| {
+        let start = |&target| {
+            scope.spawn(move || {
+                trial::run(target, options, budget).inspect_err(|_| budget.abandon())
+            })
+        };
+        let trials: Vec<_> = targets.iter().map(start).collect();
+        trials.into_iter().map(|trial| trial.join().expect("a trial catches panics")).collect()
+    });
+
+    let (mut table, mut failures) = (Table::default(), Vec::new());
+    for (target, outcome) in targets.into_iter().zip(outcomes) {
+        let verdicts = outcome.unwrap_or_else(|error| {
+            failures.push(format!("{target} did not start: {error:#}"));
+            Vec::new()
+        });
+        for (phase, verdict) in verdicts {
+            table.add(target, phase, verdict.counts);
+            failures.extend(verdict.violations.iter().map(|it| format!("{target}, {phase}: {it}")));
+        }
+    }
+    if failures.is_empty() && budget.has_reached(1.0) == Some(false) {
+        failures.push("nothing was violated, but the run ended short of its totals".into());
+    }
+    println!("{table}");
+    if !failures.is_empty() {
+        bail!("the run failed with --seed {seed}\n\n{}", failures.join("\n\n"));
+    }
+    println!("Passed with seed {seed} in {} s.", budget.elapsed().as_secs());
+    Ok(())
+}

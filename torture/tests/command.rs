@@ -1,0 +1,55 @@
+//! The command as it is run: once for real, and once in each way that it has to fail.
+
+use std::process::Command;
+
+use parking_lot::Mutex;
+
+/// Returns the exit code and all that was printed.
+fn torture(arguments: &str) -> (Option<i32>, String) {
+    // One run is load enough for a small machine.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_leasehold-torture"));
+    let output = command.args(arguments.split(' ')).output().expect("starting the command");
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    println!("{printed}");
+    (output.status.code(), printed)
+}
+
+#[test]
+fn every_store_keeps_its_promises_and_loses_writes_without_the_fence() {
+    let (code, printed) = torture("--seed 1");
+    assert_eq!(code, Some(0));
+    for target in ["redis", "redis-watch", "sentinel", "cluster", "redlock", "postgres", "sqlite"] {
+        let writes_lost = |check: &str| {
+            let heading = format!("| {target} | {check} | pause-holder |");
+            let row = printed.lines().find(|line| line.starts_with(&heading)).expect(&heading);
+            row.rsplit(" | ").nth(1).unwrap().parse::<u64>().unwrap()
+        };
+        assert_eq!(writes_lost("strict"), 0);
+        assert!(writes_lost("fence off") > 0);
+    }
+}
+
+#[test]
+fn too_long_a_deadline_fails_the_run_with_its_seed_and_a_timeline() {
+    let (code, printed) = torture("--seed 7 --targets redis --only pause --faults 4 --sabotage");
+    assert_eq!(code, Some(1));
+    for part in ["--seed 7", "trusted at the same moment", "is granted", "VIOLATION"] {
+        assert!(printed.contains(part), "{part:?} is missing");
+    }
+}
+
+#[test]
+fn a_run_that_is_short_of_its_totals_fails() {
+    let (code, printed) = torture("--targets sqlite --only pause --duration 0s --faults 1000");
+    assert_eq!(code, Some(1));
+    assert!(printed.contains("short of its totals"));
+}
+
+#[test]
+fn a_run_with_nothing_to_do_is_refused() {
+    let (code, printed) = torture("--targets sqlite --only failover");
+    assert_eq!(code, Some(1));
+    assert!(printed.contains("none of these faults applies"));
+}
