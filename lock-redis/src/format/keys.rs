@@ -70,6 +70,11 @@ impl Keys {
         format!("{}{SEPARATOR}redlock", self.prefix)
     }
 
+    /// Where a Redlock node notes that it must not restore the lock at this key.
+    pub(crate) fn tombstone(&self, key: &str) -> String {
+        [&self.prefix, "\x1fended:", key.strip_prefix(&self.prefix).unwrap_or(key)].concat()
+    }
+
     /// What the channel of every connection starts with.
     pub(crate) fn channel_stem(&self) -> String {
         format!("{}{SEPARATOR}wake:", self.prefix)

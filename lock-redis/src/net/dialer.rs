@@ -39,7 +39,10 @@ impl Tls {
     fn load(&self) -> Result<TlsCertificates, Error> {
         // rustls panics if it cannot tell which provider to use. Losing this race is fine.
         if CryptoProvider::get_default().is_none() {
-            #[allow(deprecated, reason = "aws-lc, the alternative, is a long C build for every user")]
+            #[allow(
+                deprecated,
+                reason = "aws-lc, the alternative, is a long C build for every user"
+            )]
             let _ = ring::default_provider().install_default();
         }
         let read = |path: &Path| {

@@ -91,7 +91,9 @@ fn classify(error: &RedisError, text: &str) -> (ErrorKind, &'static str) {
         }
         _ if says("unknown command") => (ErrorKind::Unsupported, " lacks a command"),
         (_, "CROSSSLOT") => (ErrorKind::Invalid, " needs all keys in the lock's slot"),
-        _ if says("switch database") => (ErrorKind::Invalid, " refused the database number"),
+        _ if says("DB index") || says("SELECT is not allowed") => {
+            (ErrorKind::Invalid, " refused the database number")
+        }
         _ => (ErrorKind::Store, " failed"),
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use deadpool_redis::{Connection, Manager, PoolError, Runtime};
 use leasehold_api::ErrorKind;
-use redis::{FromRedisValue, Pipeline, RedisResult, Value};
+use redis::aio::ConnectionLike;
+use redis::{Cmd, FromRedisValue, Pipeline, RedisFuture, RedisResult, Value};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use super::address::Address;
@@ -122,7 +123,7 @@ impl Borrowed {
         let pool = &self.pool;
         let connection = self.connection.as_mut().ok_or_else(|| pool.exhausted("it was closed"))?;
         let reply: RedisResult<Value> =
-            tokio::time::timeout(pool.timeout, pipeline.query_async(connection))
+            tokio::time::timeout(pool.timeout, pipeline.query_async(&mut Strict(connection)))
                 .await
                 .unwrap_or_else(|_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into()));
         reply.map_err(|error| {
@@ -136,5 +137,36 @@ impl Borrowed {
             }
             failure
         })
+    }
+}
+
+/// Reports a refused EXEC as the server's error. redis-rs would call it a reply of the wrong type,
+/// which hides whether the transaction ran.
+struct Strict<'a>(&'a mut Connection);
+
+impl ConnectionLike for Strict<'_> {
+    fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
+        self.0.req_packed_command(command)
+    }
+
+    fn req_packed_commands<'a>(
+        &'a mut self,
+        pipeline: &'a Pipeline,
+        offset: usize,
+        count: usize,
+    ) -> RedisFuture<'a, Vec<Value>> {
+        Box::pin(async move {
+            let replies = self.0.req_packed_commands(pipeline, offset, count).await?;
+            match replies.as_slice() {
+                [Value::ServerError(error)] if pipeline.is_transaction() => {
+                    Err(error.clone().into())
+                }
+                _ => Ok(replies),
+            }
+        })
+    }
+
+    fn get_db(&self) -> i64 {
+        self.0.get_db()
     }
 }

@@ -169,6 +169,9 @@ impl Primary {
     ) -> Result<Seen, Failure> {
         let mut reads = redis::pipe();
         route.ask(&mut reads).cmd("WATCH").arg(key).ignore();
+        // A demoted primary answers reads from stale data, and only a write exposes it.
+        // This one does nothing: a key's expiry is never set back to 1970 by GT.
+        route.ask(&mut reads).cmd("PEXPIREAT").arg(key).arg(1).arg("GT").ignore();
         route.ask(&mut reads).cmd("MGET").arg(key);
         route.ask(&mut reads).cmd("PTTL").arg(key);
         reads.cmd("TIME");
@@ -180,9 +183,6 @@ impl Primary {
                 route.ask(&mut reads).cmd("ZSCORE").arg(&counter[0]).arg(COUNTER_MEMBER);
                 connection.query(&reads).await?
             } else {
-                // A demoted primary answers reads from stale data, and only a write exposes it.
-                // This one does nothing: a key's expiry is never set back to 1970 by GT.
-                route.ask(&mut reads).cmd("PEXPIREAT").arg(key).arg(1).arg("GT").ignore();
                 let (value, pttl, time) = connection.query(&reads).await?;
                 (value, pttl, time, None)
             };

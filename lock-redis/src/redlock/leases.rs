@@ -42,7 +42,7 @@ impl Redlock {
         let (key, ttl) = (self.keys.lock(request.name()), self.bounded(request.ttl())?);
         let _pass = self.owners.enter(request.owner()).await;
         for grace in ROUNDS {
-            let token = format!("{}.{:x}", request.owner().token(), fastrand::u64(1..));
+            let token = format!("{}{:x}", self.token(request.owner()), fastrand::u64(..));
             let fields = encode_claimant(format!("{token} {ttl} "), request.claimant());
             let mut bid = Bid { set: self, key: &key, token, kept: false };
             let is_decided = |poll: &Poll<Vote>| {
@@ -54,7 +54,7 @@ impl Redlock {
             if poll.is_carried() {
                 let fence = match standing_grant(&poll) {
                     Some(fence) => fence,
-                    None => self.confirm(&bid, &poll).await?,
+                    None => self.confirm(&bid, &poll, ttl).await?,
                 };
                 bid.kept = true;
                 return Ok(Attempt::granted(fence));
@@ -75,10 +75,15 @@ impl Redlock {
 
     /// Writes the greatest proposal back to a majority that still has the token. The next holder's
     /// majority shares a node with that one, so its fence is greater.
-    async fn confirm(&self, bid: &Bid<'_>, proposals: &Poll<Vote>) -> Result<Fence, Error> {
+    async fn confirm(
+        &self,
+        bid: &Bid<'_>,
+        proposals: &Poll<Vote>,
+        ttl: u64,
+    ) -> Result<Fence, Error> {
         let granted = proposals.answers.iter().filter(|(_, vote)| vote.answer == Answer::Yes);
         let fence = granted.map(|(_, vote)| vote.number).max().unwrap_or_default();
-        let fields = format!("{} {fence}", bid.token);
+        let fields = format!("{} {fence} {ttl}", bid.token);
         let poll = self.poll("confirm", bid.key, &fields, GRACE, Poll::is_settled).await;
         if poll.is_carried() { Ok(fence) } else { Err(poll.undecided()) }
     }
@@ -86,11 +91,14 @@ impl Redlock {
     pub(crate) async fn renew(&self, request: RenewRequest) -> Result<Renewal, Error> {
         let (key, ttl) = (self.keys.lock(request.name()), self.bounded(request.ttl())?);
         let _pass = self.owners.enter(request.owner()).await;
-        let fields = format!("{} {} {ttl}", request.owner().token(), request.fence());
+        let fields = format!("{} {} {ttl}", self.token(request.owner()), request.fence());
         let poll = self.poll("renew", &key, &fields, GRACE, Poll::is_settled).await;
         let holders = || poll.answers.iter().filter(|(_, vote)| vote.answer == Answer::Yes);
         match holders().next() {
             _ if poll.is_defeated() => Ok(Renewal::NotHeld),
+            Some((_, vote)) if poll.is_carried() && vote.description.is_empty() => {
+                Ok(Renewal::renewed())
+            }
             Some((_, vote)) if poll.is_carried() => {
                 // Also to those not yet heard from: the node that lacks the key may be the slowest.
                 let fields = format!("{fields} {}", vote.description);
@@ -108,7 +116,7 @@ impl Redlock {
     pub(crate) async fn release(&self, request: ReleaseRequest) -> Result<Release, Error> {
         let keep_for = request.keep_for().map_or(Ok(0), |keep_for| self.bounded(keep_for))?;
         let _pass = self.owners.enter_if_used(request.owner()).await;
-        let fields = format!("{} {keep_for}", request.owner().token());
+        let fields = format!("{} {keep_for}", self.token(request.owner()));
         let key = self.keys.lock(request.name());
         self.poll("release", &key, &fields, GRACE, Poll::is_settled).await.ending()
     }

@@ -23,6 +23,8 @@ pub(crate) struct Redlock {
     /// Keeps one owner's steps from interleaving: a key restored after its release would leak.
     pub(super) owners: Gates<Owner>,
     common_keys: Arc<[String]>,
+    /// Tells the nodes which client an owner's steps come from.
+    client: String,
 }
 
 /// The answers that `redlock.lua` names.
@@ -44,14 +46,15 @@ pub(super) struct Vote {
     pub(super) number: u64,
     /// The confirmed fence on the key, or zero.
     pub(super) fence: Fence,
-    /// The key's value after the fence.
+    /// The key's value after the fence, if this client may restore it.
     pub(super) description: String,
 }
 
 impl Redlock {
     pub(crate) fn new(nodes: Vec<Arc<Node>>, keys: Keys, max_ttl: Duration, guard: bool) -> Self {
         let common_keys = [keys.counter(0)[0].clone(), keys.redlock_marker()].into();
-        Self { nodes, keys, max_ttl, restart_guard: guard, owners: Gates::default(), common_keys }
+        let (owners, client) = (Gates::default(), Owner::random().token()[..8].into());
+        Self { nodes, keys, max_ttl, restart_guard: guard, owners, common_keys, client }
     }
 
     pub(crate) fn capabilities(&self) -> Capabilities {
@@ -60,6 +63,11 @@ impl Redlock {
             .with_max_ttl(self.max_ttl)
             .with_survives_restart(self.restart_guard)
             .with_survives_failover(true)
+    }
+
+    /// What the token of each of this owner's attempts starts with.
+    pub(super) fn token(&self, owner: Owner) -> String {
+        [&owner.token(), ".", &self.client].concat()
     }
 
     /// Queues a step at once. It is sent even if the future is dropped, so slow nodes keep up.
@@ -76,7 +84,7 @@ impl Redlock {
             slot: 0,
             common_keys: self.common_keys.clone(),
             key: key.into(),
-            companion: None,
+            companion: Some(self.keys.tombstone(key)),
             argument: format!("{step} {quarantine} {fields}"),
             terms: String::new(),
             pass: None,

@@ -1,15 +1,19 @@
 -- One node's part in Redlock. It is a single script so that a batch keeps its order: on a node
 -- that lags, an attempt and its undoing arrive together.
 --
--- KEYS: counter, marker, locks. ARGV[1] is the node's run_id.
+-- KEYS: counter, marker, locks, tombstones. ARGV[1] is the node's run_id.
 -- Argument: "<step> <quarantine in ms, or 0 for no guard> <the step's own fields>".
 -- Reply: { one of the answers below, a proposed fence, the fence on the key, the rest of its value }.
 --
--- A value is "lh1 <owner>.<attempt> <fence> <since> <claimant>", with fence 0 until it is confirmed.
+-- A value is "lh1 <token> <fence> <since> <claimant>", with fence 0 until it is confirmed. A token
+-- is "<owner>.<client>" (32 and 8 digits), followed by the attempt.
 -- The marker is "<run_id> <state>": new, 0 for a founding member, or when its loss was noticed.
 
 local NO, YES, CONTESTED, ABSTAINS, FOREIGN = 0, 1, 2, 3, 4
+-- In milliseconds: the least time that an attempt has to be confirmed, and a tombstone's life.
+local BID, TOMBSTONE = 1000, 10000
 local run_id, marker = ARGV[1], KEYS[2]
+local tombstone -- of the lock in hand
 
 local function marker_state()
   local id, state = match(call('MGET', marker)[1] or '', '^(%S+) (%S+)$')
@@ -62,23 +66,24 @@ function steps.propose(key, fields, quarantine)
   if not remembers(quarantine) then return ABSTAINS end
   local token, ttl, claimant = match(fields, '^(%S+) (%d+) (.*)$')
   local _, owner, fence, rest = read(key)
+  local bid = math.max(tonumber(ttl), BID)
   read_clock()
   if owner == sub(token, 1, 32) then
     -- A confirmed key keeps its token, so that undoing this attempt cannot end an earlier grant.
-    if fence == 0 then call('SET', key, value_of(token, 0, rest), 'KEEPTTL') end
-    extend(key, ttl)
-  elseif not call('SET', key, value_of(token, 0, digits(now) .. ' ' .. claimant), 'NX', 'PX', ttl) then
+    if fence == 0 then call('SET', key, value_of(token, 0, rest), 'PX', bid) else extend(key, ttl) end
+  elseif not call('SET', key, value_of(token, 0, digits(now) .. ' ' .. claimant), 'NX', 'PX', bid) then
     return fence == 0 and CONTESTED or NO
   end
   return YES, draw_fence(), fence
 end
 
 function steps.confirm(key, fields)
-  local mine, fence = match(fields, '^(%S+) (%d+)$')
+  local mine, fence, ttl = match(fields, '^(%S+) (%d+) (%d+)$')
   local token, owner, old_fence, rest = read(key)
   if token ~= mine and not (owner == sub(mine, 1, 32) and old_fence > 0) then return NO end
   call('ZADD', KEYS[1], 'GT', fence, 'fence')
-  call('SET', key, value_of(token, fence, rest), 'KEEPTTL')
+  local value = value_of(token, fence, rest)
+  if old_fence == 0 then call('SET', key, value, 'PX', ttl) else call('SET', key, value, 'KEEPTTL') end
   return YES
 end
 
@@ -91,37 +96,47 @@ local function missing(quarantine)
   return remembers(quarantine) and NO or ABSTAINS
 end
 
--- With YES comes the key's description, from which it can be restored elsewhere.
+-- A key that is restored after its release would leak. So only the client that acquired it restores
+-- it, never while it is releasing, and an ending by anyone else leaves a tombstone.
+local function finish(key, token, by)
+  if not starts(token, by) then call('SET', tombstone, sub(token, 1, 32), 'PX', TOMBSTONE) end
+  return call('DEL', key)
+end
+
+-- With YES, the client that acquired the key also gets the description to restore it from.
 function steps.renew(key, fields, quarantine)
-  local mine, my_fence, ttl = match(fields, '^(%x+) (%d+) (%d+)$')
-  local _, owner, fence, rest = read(key)
-  if owner ~= mine or fence ~= tonumber(my_fence) then return missing(quarantine) end
+  local mine, my_fence, ttl = match(fields, '^(%S+) (%d+) (%d+)$')
+  local token, owner, fence, rest = read(key)
+  if owner ~= sub(mine, 1, 32) or fence ~= tonumber(my_fence) then return missing(quarantine) end
   extend(key, ttl)
-  return YES, 0, fence, rest
+  return YES, 0, fence, starts(token, mine) and rest
 end
 
 function steps.restore(key, fields)
-  local owner, fence, ttl, rest = match(fields, '^(%x+) (%d+) (%d+) (.*)$')
+  local mine, fence, ttl, rest = match(fields, '^(%S+) (%d+) (%d+) (.*)$')
+  if call('MGET', tombstone)[1] == sub(mine, 1, 32) then return NO end
   call('ZADD', KEYS[1], 'GT', fence, 'fence')
-  return call('SET', key, value_of(owner .. '.0', fence, rest), 'NX', 'PX', ttl) and YES or NO
+  return call('SET', key, value_of(mine, fence, rest), 'NX', 'PX', ttl) and YES or NO
 end
 
 function steps.release(key, fields, quarantine)
-  local mine, keep_for = match(fields, '^(%x+) (%d+)$')
-  local _, owner, fence = read(key)
-  if owner ~= mine then return missing(quarantine) end
-  if fence > 0 and keep_for ~= '0' then call('PEXPIRE', key, keep_for) else call('DEL', key) end
+  local mine, keep_for = match(fields, '^(%S+) (%d+)$')
+  local token, owner, fence = read(key)
+  if owner ~= sub(mine, 1, 32) then return missing(quarantine) end
+  if fence > 0 and keep_for ~= '0' then call('PEXPIRE', key, keep_for) else finish(key, token, mine) end
   return fence > 0 and YES or NO
 end
 
 function steps.revoke(key, wanted)
   local token, _, fence = read(key)
   if not token then return wanted == 'all' and call('EXISTS', key) == 1 and FOREIGN or NO end
-  return fence > 0 and (wanted == 'all' or tonumber(wanted) == fence) and call('DEL', key) or NO
+  local chosen = fence > 0 and (wanted == 'all' or tonumber(wanted) == fence)
+  return chosen and finish(key, token, 'an operator') or NO
 end
 
 local function perform(i)
   local step, quarantine, fields = match(ARGV[i + 1], '^(%a+) (%d+) (.*)$')
+  tombstone = KEYS[count + i + 2]
   local answer, number, fence, rest = steps[step](KEYS[i + 2], fields, tonumber(quarantine))
   return { answer, number or 0, fence or 0, rest or '' }
 end

@@ -1,0 +1,104 @@
+//! The conformance kit, run on every form of Redis.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use leasehold_api::Error;
+use leasehold_redis::RedisBackend;
+use leasehold_testkit::{Proxy, Suite, Suites};
+use test_servers::{Certificates, Cluster, Redis, Sentinel};
+
+const PASSWORD: &str = "correct-horse-battery";
+
+fn main() -> ExitCode {
+    Suites::new()
+        .with(one_server("lua", "cas=lua"))
+        .with(one_server("watch", "cas=watch"))
+        .with(sentinel("sentinel", ""))
+        .with(sentinel("sentinel_replicas", "&replicas=1"))
+        .with(cluster("cluster", "cas=lua"))
+        .with(cluster("cluster_watch", "cas=watch"))
+        .with(redlock("redlock3", 3))
+        .with(redlock("redlock5", 5))
+        .with(tls())
+        .with(least_rights())
+        .run()
+}
+
+fn one_server(name: &str, options: &'static str) -> Suite<Redis> {
+    let connect = async move |address: SocketAddr| {
+        RedisBackend::connect(&format!("redis://:{PASSWORD}@{address}?{options}")).await
+    };
+    let start = || Redis::builder().password(PASSWORD).start();
+    Suite::new(name, start, async move |server| connect(server.addr()).await)
+        .with_proxy(Redis::addr, async move |_, proxy| connect(proxy).await)
+        .with_restart(Redis::restart)
+        .with_footprint(|server| server.query(&["DBSIZE"]))
+        .with_secret(PASSWORD)
+}
+
+/// Sentinel and Cluster give out their nodes' own addresses, so a proxy cannot stand in front.
+fn sentinel(name: &str, options: &'static str) -> Suite<Sentinel> {
+    let patience = std::time::Duration::from_secs(30);
+    let start =
+        move || Sentinel::builder().sentinel_password(PASSWORD).down_after(patience).start();
+    Suite::new(name, start, async move |set: &Sentinel| {
+        let url = format!("{}?sentinel_password={PASSWORD}{options}", set.url());
+        RedisBackend::connect(&url).await
+    })
+    .with_footprint(|set| set.primary().query(&["DBSIZE"]))
+    .with_secret(PASSWORD)
+}
+
+/// The prefix has a hash tag in one suite, which puts every lock in one slot.
+fn cluster(name: &str, options: &'static str) -> Suite<Cluster> {
+    let prefix = if options == "cas=watch" { "&prefix={locks}:" } else { "" };
+    Suite::new(name, Cluster::start, async move |cluster: &Cluster| {
+        RedisBackend::connect(&format!("{}?{options}{prefix}", cluster.url())).await
+    })
+}
+
+fn redlock(name: &str, size: usize) -> Suite<Vec<Redis>> {
+    async fn connect(nodes: impl Iterator<Item = SocketAddr>) -> Result<RedisBackend, Error> {
+        let hosts: Vec<_> = nodes.map(|address| address.to_string()).collect();
+        RedisBackend::connect(&format!("redlock://{}", hosts.join(","))).await
+    }
+    let start = move || (0..size).map(|_| Redis::start()).collect::<Vec<_>>();
+    Suite::new(name, start, async |nodes| connect(nodes.iter().map(Redis::addr)).await)
+        .with_link(async |nodes: &Vec<Redis>| {
+            let proxy = |node: &Redis| Proxy::start(node.addr()).expect("a proxy starts");
+            let proxies: Vec<_> = nodes.iter().map(proxy).collect();
+            Ok((connect(proxies.iter().map(Proxy::addr)).await?, proxies))
+        })
+        .with_footprint(|nodes| nodes.iter().map(|node| node.query::<usize>(&["DBSIZE"])).sum())
+}
+
+fn tls() -> Suite<(Redis, Certificates)> {
+    let start = || {
+        let files = Certificates::generate();
+        (Redis::builder().tls(&files).require_client_cert().start(), files)
+    };
+    Suite::new("tls", start, async |(server, files): &(Redis, Certificates)| {
+        let builder = leasehold_redis::RedisBuilder::from_url(&server.url()).tls_ca(files.ca());
+        builder.tls_cert(files.client_cert(), files.client_key()).connect().await
+    })
+}
+
+/// A user with exactly the rights that the manual lists for locks and the admin view, on a socket.
+fn least_rights() -> Suite<Redis> {
+    let start = || {
+        let server = Redis::builder().unix_socket().password("another").start();
+        let manual = include_str!("../../docs/redis.md");
+        for line in manual.lines().filter(|line| line.starts_with("ACL SETUSER app ")) {
+            server.query::<()>(&line.split_whitespace().collect::<Vec<_>>());
+        }
+        server
+    };
+    Suite::new("least_rights", start, async |server: &Redis| {
+        RedisBackend::connect(&format!(
+            "redis+unix://app:SECRET@{}",
+            server.socket_path().display()
+        ))
+        .await
+    })
+}

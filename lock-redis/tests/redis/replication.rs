@@ -1,0 +1,113 @@
+//! Failover, demotion and `replicas=N`.
+
+use leasehold_api::ErrorKind;
+use leasehold_redis::RedisBackend;
+use leasehold_testkit::Proxy;
+use test_servers::{Redis, Sentinel};
+
+use crate::support::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failover_is_followed_with_holders_and_waiters_intact() {
+    for mode in BOTH_MODES {
+        let set = Sentinel::builder().password("data").sentinel_password("watch").start();
+        let url = set.url().replace("://:data@", "://").replace("://", "://:data@");
+        let refused = RedisBackend::connect(&url).await;
+        fails(refused, ErrorKind::Denied, "sentinel_password=");
+        let unknown = format!("{}?sentinel_password=watch", url.replace("/locks", "/other"));
+        fails(
+            RedisBackend::connect(&unknown).await,
+            ErrorKind::Invalid,
+            "no service named \"other\"",
+        );
+
+        let locks = connect(&format!("{url}?sentinel_password=watch&{mode}")).await;
+        let guard = hold(&locks, "x").await;
+        let waiter = tokio::spawn(locks.lock("x").acquire());
+        let successor = set.replica();
+        until("the replica has it", async || successor.query(&["EXISTS", "lock:x"])).await;
+
+        // The old primary stays up, with our sockets open.
+        tokio::task::block_in_place(|| set.failover());
+        until("locks go to the new primary", async || {
+            let probe = locks.lock("probe").ttl(ms(500)).try_acquire().await;
+            probe.is_ok() && successor.query::<bool>(&["EXISTS", "lock:probe"])
+        })
+        .await;
+        guard.renew(LONG).await.unwrap();
+        let fence = guard.fence();
+        guard.release().await.unwrap();
+        assert!(soon(waiter).await.unwrap().unwrap().fence() > fence, "{mode}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_crashed_primary_and_a_frozen_sentinel_are_ridden_out() {
+    let set = Sentinel::start();
+    let (old, successor) = (set.primary(), set.replica());
+    set.sentinels()[0].freeze();
+    let locks = connect(&set.url()).await;
+    set.sentinels()[0].thaw();
+    old.kill();
+    let patient = async || locks.lock("x").ttl(LONG).acquire().await.map(std::mem::forget).is_ok();
+    until("it is granted", patient).await;
+    assert!(successor.query::<bool>(&["EXISTS", "lock:x"]));
+}
+
+#[tokio::test]
+async fn a_demoted_primary_is_unavailable_and_never_busy_or_not_held() {
+    for mode in BOTH_MODES {
+        let (server, other) = (Redis::start(), Redis::start());
+        let locks = client(server.addr(), mode).await;
+        let guard = hold(&locks, "x").await;
+        server.query::<()>(&["DEL", "lock:x"]);
+        server.query::<()>(&["SET", "lock:stale", "theirs"]);
+        other.freeze();
+        server.query::<()>(&["REPLICAOF", "127.0.0.1", &other.port().to_string()]);
+
+        fails(guard.renew(LONG).await, ErrorKind::Unavailable, "READONLY");
+        fails(locks.lock("stale").try_acquire().await, ErrorKind::Unavailable, "READONLY");
+        server.query::<()>(&["REPLICAOF", "NO", "ONE"]);
+        assert!(!is_busy(&locks, "y").await);
+    }
+}
+
+#[tokio::test]
+async fn with_stalled_replication_a_grant_fails_and_is_undone() {
+    for mode in BOTH_MODES {
+        let (primary, replica) =
+            (Redis::builder().arg("--repl-diskless-sync-delay", "0").start(), Redis::start());
+        let link = Proxy::start(primary.addr()).unwrap();
+        replica.query::<()>(&["REPLICAOF", "127.0.0.1", &link.port().to_string()]);
+        let locks = client(primary.addr(), &format!("{mode}&replicas=1")).await;
+        let guard = hold(&locks, "held").await;
+        assert!(replica.query::<bool>(&["EXISTS", "lock:held"]), "{mode}");
+
+        link.withhold_replies();
+        fails(locks.lock("x").ttl(LONG).try_acquire().await, ErrorKind::Unavailable, "replica");
+        until("it is undone", async || !primary.query::<bool>(&["EXISTS", "lock:x"])).await;
+        // Shorter than what is left, so that only a deliberate write gives WAIT something to miss.
+        fails(guard.renew(PATIENCE).await, ErrorKind::Unavailable, "replica");
+        guard.release().await.unwrap();
+
+        link.restore();
+        hold(&locks, "x").await.release().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn with_replicas_a_waiter_is_woken_and_not_handed_the_lock() {
+    use leasehold_api::LockBackend;
+    use leasehold_api::backend::{Attempt, Wake};
+
+    let primary = Redis::start();
+    let _replica = Redis::replica_of(&primary);
+    let careful = backend(primary.addr(), "replicas=1").await;
+    let careless = client(primary.addr(), "").await;
+    assert!(careless.warnings().await.unwrap().iter().any(|w| w.contains("replicas=1")));
+    let guard = hold(&careless, "x").await;
+    let waiting = careful.acquire(request("x").with_place(LONG)).await.unwrap();
+    let Attempt::Busy(mut busy) = waiting else { panic!("{waiting:?}") };
+    guard.release().await.unwrap();
+    assert_eq!(soon(busy.take_wakeup().unwrap()).await, Wake::Retry);
+}
