@@ -20,6 +20,9 @@ macro_rules! manual {
 manual! {
     readme: "README.md",
     command: "docs/command.md",
+    postgres: "docs/postgres.md",
+    redis: "docs/redis.md",
+    sqlite: "docs/sqlite.md",
     testing: "docs/testing.md",
     usage: "docs/usage.md",
     writing_a_backend: "docs/writing-a-backend.md",

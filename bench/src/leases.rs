@@ -1,0 +1,112 @@
+//! Scale: many held leases, and many waiters.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use test_servers::Redis;
+
+use crate::report::{Report, Target, number};
+use crate::rounds::Plan;
+use crate::workload::together;
+
+/// This process's peak resident bytes, and its CPU seconds.
+fn footprint() -> Result<(f64, f64)> {
+    let usage = getrusage(UsageWho::RUSAGE_SELF)?;
+    let unit = if cfg!(target_os = "macos") { 1.0 } else { 1024.0 };
+    let cpu = (usage.user_time() + usage.system_time()).num_microseconds();
+    Ok((usage.max_rss() as f64 * unit, cpu as f64 / 1e6))
+}
+
+/// Holds leases, then prints how many were lost, the bytes they took and the CPU seconds spent.
+pub(crate) async fn hold(url: &str, count: usize, time: Duration) -> Result<()> {
+    let locks = leasehold::connect(url).await?;
+    locks.lock("warm").acquire().await?.release().await?;
+    let (bytes_before, _) = footprint()?;
+    let mut guards = Vec::with_capacity(count);
+    for first in (0..count).step_by(100) {
+        let names = (first..count.min(first + 100)).map(|number| format!("{count}:{number}"));
+        guards.extend(try_join_all(names.map(|name| locks.lock(name).acquire())).await?);
+    }
+    let (_, cpu_before) = footprint()?;
+    tokio::time::sleep(time).await;
+    let (bytes, cpu) = footprint()?;
+    let lost = guards.iter().filter(|guard| guard.check().is_err()).count();
+    println!("{lost} {} {}", bytes - bytes_before, cpu - cpu_before);
+    Ok(())
+}
+
+/// Each count gets a process of its own, whose memory and CPU are then its alone.
+pub(crate) fn held(plan: Plan, report: &mut Report) -> Result<()> {
+    let (server, seconds) = (Redis::start(), 120 / plan.shrink);
+    let counts = [10_000, 100_000].map(|count| count / plan.shrink);
+    let start = |count: usize| {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["--hold", &server.url(), &count.to_string(), &seconds.to_string()]);
+        command.stdout(Stdio::piped()).spawn()
+    };
+    let finish = |child: std::process::Child| -> Result<[f64; 3]> {
+        let output = String::from_utf8(child.wait_with_output()?.stdout)?;
+        let figures: Vec<f64> =
+            output.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
+        figures.try_into().ok().context("a holding process failed")
+    };
+    let children = (start(counts[0])?, start(counts[1])?);
+    let ([_, few_bytes, few_cpu], [lost, bytes, cpu]) = (finish(children.0)?, finish(children.1)?);
+    ensure!(server.query::<usize>(&["DBSIZE"]) > 0, "the leases never reached the server");
+
+    let (few, many) = (counts[0], counts[1]);
+    let mut row = |what: &str, figure, target| {
+        report.figure(&format!("{many} leases held for {seconds} s: {what}"), figure, None, target);
+    };
+    row("lost", lost, Target::AtMost(0.0));
+    row("peak client bytes each", bytes / many as f64, Target::AtMost(1024.0));
+    row("client CPU, % of a core", cpu * 100.0 / seconds as f64, Target::None);
+    row(&format!("memory, times that of {few}"), bytes / few_bytes, Target::None);
+    row(&format!("CPU, times that of {few}"), cpu / few_cpu, Target::None);
+    Ok(())
+}
+
+/// Waiters refresh their places while a holder on the same client renews. Then all pass through.
+pub(crate) async fn waiters(plan: Plan, report: &mut Report) -> Result<()> {
+    const TTL: Duration = Duration::from_secs(3);
+    let mut rows = Vec::new();
+    for (one_name, count) in [(true, 1_000), (true, 10_000), (false, 1_000), (false, 10_000)] {
+        let (server, count) = (Redis::start(), count / plan.shrink);
+        let locks = leasehold::connect(&server.url()).await?;
+        let lock = |number: usize| locks.lock(format!("n{}", if one_name { 0 } else { number }));
+        let names = 0..if one_name { 1 } else { count };
+        let guards =
+            together(names.map(|number| lock(number).ttl(TTL).acquire()).map(flatten)).await?;
+        let waiting: Vec<_> =
+            (0..count).map(|number| tokio::spawn(lock(number).run(async |_| ()))).collect();
+
+        let (watched, mut least) = (Instant::now(), TTL);
+        while watched.elapsed() < plan.turn * 10 {
+            least = least.min(guards[0].remaining());
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        let started = Instant::now();
+        together(guards.into_iter().map(|guard| flatten(guard.release()))).await?;
+        try_join_all(waiting).await?.into_iter().try_for_each(|passed| passed)?;
+        let each = started.elapsed().as_secs_f64() * 1e6 / count as f64;
+
+        // A renewal is due with two thirds of the TTL left, less the client's margin.
+        let due = TTL * 2 / 3 - TTL / 100 - Duration::from_millis(2);
+        let late = due.saturating_sub(least).as_secs_f64() * 1e3;
+        let shape = if one_name { "on one name" } else { "on a name each" };
+        rows.push(vec![format!("{count} {shape}"), number(each), number(late)]);
+    }
+    report.table(
+        &["Waiters on Redis", "µs per hand-over", "Latest renewal, ms after it was due"],
+        rows,
+    );
+    Ok(())
+}
+
+async fn flatten<T>(call: impl Future<Output = Result<T, leasehold::Error>>) -> Result<T> {
+    Ok(call.await?)
+}
