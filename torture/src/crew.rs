@@ -61,7 +61,7 @@ impl Crew {
         true
     }
 
-    /// Waits until every worker and every lock has had a new grant, and says how long that took.
+    /// Waits until every worker and every hot lock has had a new grant, and says how long that took.
     pub(crate) fn await_work(&self) -> Result<Duration> {
         let since = Time::now();
         self.wait(PATIENCE, |ledger| ledger.stalled_since(since).is_empty());

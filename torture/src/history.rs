@@ -56,7 +56,7 @@ pub(crate) struct Episode {
     pub(crate) began: Time,
     /// What exactly was done, and when.
     pub(crate) steps: Vec<(Time, String)>,
-    /// From the cure until every worker and every lock had had a new grant.
+    /// From the cure until every worker and every hot lock had had a new grant.
     pub(crate) recovery: Duration,
 }
 

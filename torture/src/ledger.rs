@@ -16,7 +16,7 @@ pub(crate) struct Ledger {
     resource: Resource,
     /// When each worker asked for its latest grant.
     served: [Time; WORKERS],
-    /// When each lock was last granted.
+    /// When each hot lock was last granted.
     granted: BTreeMap<Name, Time>,
 }
 
@@ -51,7 +51,7 @@ impl Ledger {
             idle_workers: 0,
             resource,
             served: Default::default(),
-            granted: Name::all().map(|name| (name, Time::default())).collect(),
+            granted: Name::hot().map(|name| (name, Time::default())).collect(),
         }
     }
 
@@ -59,9 +59,8 @@ impl Ledger {
     pub(crate) fn enter(&mut self, account: &mut Account, report: Report) -> Option<Order> {
         let Account { worker, ref mut leases } = *account;
         match report {
-            Report::Granted(id, grant) => {
+            Report::Granted(id, grant, deadline) => {
                 leases.insert(id, self.history.leases.len());
-                let deadline = Time::default();
                 self.history.leases.push(Lease { worker, grant, deadline, ended: None });
                 self.served[worker] = self.served[worker].max(grant.asked);
                 self.granted.entry(grant.name).and_modify(|last| *last = grant.from.max(*last));
@@ -84,8 +83,8 @@ impl Ledger {
         let accepted = answer != Order::Refused;
         let based_on = match (access, answer) {
             (Access::Read, _) => {
-                let will_write = accepted && grant.mode == Mode::Exclusive && !grant.name.is_slow();
-                if will_write && self.trap == Trap::Set(worker) {
+                let is_prey = self.trap == Trap::Set(worker) && grant.mode == Mode::Exclusive;
+                if accepted && is_prey && Name::quick().contains(&grant.name) {
                     self.trap = Trap::Sprung(lease);
                 }
                 return answer;
@@ -108,7 +107,7 @@ impl Ledger {
         }
     }
 
-    /// The workers and locks that have had no grant since `time`.
+    /// The workers and hot locks that have had no grant since `time`.
     pub(crate) fn stalled_since(&self, time: Time) -> Vec<String> {
         let workers = (0..WORKERS).filter(|&worker| self.served[worker] < time);
         let names = self.granted.iter().filter(|(_, last)| **last < time);

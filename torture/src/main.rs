@@ -22,6 +22,7 @@ mod trial;
 mod worker;
 mod workload;
 
+use std::process::ExitCode;
 use std::thread;
 
 use anyhow::{Result, bail, ensure};
@@ -31,12 +32,15 @@ use crate::budget::Budget;
 use crate::options::Options;
 use crate::table::Table;
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
     let options = Options::parse();
-    match &options.worker {
-        Some(assignment) => worker::run(&serde_json::from_str(assignment)?),
+    let outcome = match &options.worker {
+        Some(assignment) => worker::run(assignment),
         None => supervise(&options),
-    }
+    };
+    outcome
+        .inspect_err(|error| eprintln!("{error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 fn supervise(options: &Options) -> Result<()> {

@@ -36,6 +36,10 @@ pub(crate) struct Options {
     #[arg(long, default_value = "80ms", value_parser = hold)]
     pub(crate) hold: Duration,
 
+    /// Adds this many tasks to each worker, up to 255, on more locks. Their calls share batches
+    #[arg(long, default_value_t = 0, value_name = "TASKS")]
+    pub(crate) crowd: u8,
+
     /// Whether the resource checks fences. With it off, paused workers must lose writes
     #[arg(long, default_value = "both")]
     fence_check: FenceCheck,

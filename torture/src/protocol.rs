@@ -16,6 +16,8 @@ pub(crate) struct Assignment {
     pub(crate) seed: u64,
     /// The longest hold of a quick lock.
     pub(crate) hold: Duration,
+    /// How many extra tasks to run.
+    pub(crate) crowd: usize,
     pub(crate) sabotage: bool,
 }
 
@@ -39,8 +41,9 @@ pub(crate) struct Grant {
 /// From a worker.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Report {
-    Granted(LeaseId, Grant),
-    /// The client says that the lease is good until then.
+    /// With the first deadline.
+    Granted(LeaseId, Grant, Time),
+    /// The client says that the lease is now good until then.
     Trusted(LeaseId, Time),
     /// The lease was found lost, or is about to be released.
     Ended(LeaseId, Time),

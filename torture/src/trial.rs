@@ -87,10 +87,10 @@ impl Trial<'_> {
 
     fn conduct(&mut self, ledger: &Arc<Mutex<Ledger>>, faults: &[Fault]) -> Result<()> {
         self.stage.servers.allow_failover(self.phase == Phase::Counted);
-        let Options { hold, sabotage, .. } = *self.options;
+        let Options { hold, crowd, sabotage, .. } = *self.options;
         let assign = |worker| {
             let (url, seed) = (self.stage.url_for(worker), self.random.u64(..));
-            Assignment { url, seed, hold, sabotage }
+            Assignment { url, seed, hold, crowd: crowd.into(), sabotage }
         };
         let crew = Crew::start(ledger.clone(), (0..WORKERS).map(assign).collect())?;
         crew.await_work()?;
@@ -174,8 +174,8 @@ impl Trial<'_> {
                 return Ok(Err(format!("locks are left held or waited for: {left:?}")));
             }
             // A listing is only the store's word for it.
-            for name in Name::all() {
-                match locks.lock(name.as_str()).ttl(TTL).try_acquire().await? {
+            for name in Name::hot() {
+                match locks.lock(name.to_string()).ttl(TTL).try_acquire().await? {
                     Some(guard) => guard.release().await?,
                     None => return Ok(Err(format!("{name} is not listed, yet is busy"))),
                 }

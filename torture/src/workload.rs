@@ -45,40 +45,44 @@ const LOCKS: [(&str, &[Mode]); 8] = [
     ("slow-mixed", MIXED),
 ];
 
-/// One of the workload's locks.
+/// One of the hot locks above, which every worker wants, or one of the crowd's many.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Name(u8);
+pub(crate) struct Name(usize);
 
 impl Name {
-    pub(crate) fn all() -> impl Iterator<Item = Self> {
-        (0..).map(Self).take(LOCKS.len())
+    pub(crate) fn hot() -> impl Iterator<Item = Self> {
+        (0..LOCKS.len()).map(Self)
     }
 
     pub(crate) fn slow() -> Vec<Self> {
-        Self::all().filter(|name| name.is_slow()).collect()
+        Self::hot().filter(|name| name.is_slow()).collect()
     }
 
     pub(crate) fn quick() -> Vec<Self> {
-        Self::all().filter(|name| !name.is_slow()).collect()
+        Self::hot().filter(|name| !name.is_slow()).collect()
+    }
+
+    /// Two locks for each task of the crowd, when every worker has this many.
+    pub(crate) fn crowd(tasks: usize) -> Vec<Self> {
+        (LOCKS.len()..).take(2 * WORKERS * tasks).map(Self).collect()
     }
 
     pub(crate) fn is_slow(self) -> bool {
-        self.as_str().starts_with("slow-")
-    }
-
-    pub(crate) fn as_str(self) -> &'static str {
-        LOCKS[usize::from(self.0)].0
+        LOCKS.get(self.0).is_some_and(|(name, _)| name.starts_with("slow-"))
     }
 
     /// The modes to choose from, on a store that has them all.
     pub(crate) fn modes(self) -> &'static [Mode] {
-        LOCKS[usize::from(self.0)].1
+        LOCKS[self.0 % LOCKS.len()].1
     }
 }
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
+        match LOCKS.get(self.0) {
+            Some((name, _)) => f.write_str(name),
+            None => write!(f, "crowd-{}", self.0),
+        }
     }
 }
 

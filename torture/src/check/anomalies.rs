@@ -25,9 +25,11 @@ pub(crate) struct Anomaly {
 /// In order of time.
 pub(super) fn find(history: &History) -> Vec<Anomaly> {
     let mut found = lost_writes(history);
-    for name in Name::all() {
-        let mut leases: Vec<_> = (0..history.leases.len()).collect();
-        leases.retain(|&index| history.leases[index].grant.name == name);
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    for (index, lease) in history.leases.iter().enumerate() {
+        by_name.entry(lease.grant.name).or_default().push(index);
+    }
+    for mut leases in by_name.into_values() {
         leases.sort_by_key(|&index| history.leases[index].grant.from);
         found.extend(overlaps(history, &leases));
         found.extend(disorders(history, &leases));

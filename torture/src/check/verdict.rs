@@ -54,8 +54,8 @@ pub(crate) fn judge(history: &History, phase: Phase) -> Verdict {
         };
         wrongs.push((*at, format!("{what} on {name}"), leases.as_slice()));
     }
+    // These come last, so that a flood of errors cannot hide an overlap.
     wrongs.extend(history.complaints.iter().map(|(at, what)| (*at, what.clone(), &[][..])));
-    wrongs.sort_by_key(|(at, ..)| *at);
 
     let explained = wrongs.iter().take(MOST_EXPLAINED);
     let mut violations: Vec<_> = explained

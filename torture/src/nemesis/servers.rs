@@ -49,7 +49,7 @@ impl Strike<'_> {
     fn revoke(&mut self) -> Result<()> {
         let revoked = self.stage.operate(async |locks| {
             for name in Name::slow() {
-                locks.force_revoke(name.as_str()).await?;
+                locks.force_revoke(name.to_string()).await?;
             }
             Ok(())
         });
@@ -111,7 +111,7 @@ impl Strike<'_> {
     }
 
     fn hit_cluster(&mut self, cluster: &Cluster, fault: Fault) -> Result<()> {
-        let names = if fault == Fault::Migration { Name::all().collect() } else { Name::slow() };
+        let names = if fault == Fault::Migration { Name::hot().collect() } else { Name::slow() };
         let key = format!("lock:{}", pick(&mut self.random, &names));
         self.note(format!("the shard is that of {key}"));
         match fault {

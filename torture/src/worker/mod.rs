@@ -21,7 +21,8 @@ use crate::workload::Name;
 const QUICK_TASKS: usize = 4;
 
 /// Works until the supervisor closes the pipe.
-pub(crate) fn run(assignment: &Assignment) -> Result<()> {
+pub(crate) fn run(assignment: &str) -> Result<()> {
+    let assignment = &serde_json::from_str(assignment)?;
     // Tokio would swallow a panic in one of the client's background tasks.
     std::panic::set_hook(Box::new(|panic| {
         eprintln!("a worker {panic}");
@@ -52,7 +53,8 @@ async fn work(assignment: &Assignment, supervisor: &Arc<Supervisor>) -> Result<(
     let mut random = fastrand::Rng::with_seed(assignment.seed);
     let slow = Name::slow().into_iter().map(|name| vec![name]);
     let mut tasks = JoinSet::new();
-    for names in slow.chain(vec![Name::quick(); QUICK_TASKS]) {
+    let crowd = vec![Name::crowd(assignment.crowd); assignment.crowd];
+    for names in slow.chain(vec![Name::quick(); QUICK_TASKS]).chain(crowd) {
         let task = Task {
             locks: locks.clone(),
             supervisor: supervisor.clone(),

@@ -16,6 +16,8 @@ use crate::workload::{Mode, Name, TTL, pick};
 
 /// After an attempt that got nothing, so that an outage is not met with a busy loop.
 const REST: Duration = Duration::from_millis(10);
+/// Readings of one deadline differ by about this much, which is not worth a report.
+const JITTER: Duration = Duration::from_micros(50);
 
 pub(super) struct Task {
     pub(super) locks: Locks,
@@ -33,7 +35,7 @@ impl Task {
             let mode = self.choose_mode(name);
             // Some leases are left to run out, which puts the deadline to the test with no fault.
             let lapses = name.is_slow() && self.random.u8(..6) == 0;
-            let lock = self.locks.lock(name.as_str()).ttl(TTL).auto_renew(!lapses);
+            let lock = self.locks.lock(name.to_string()).ttl(TTL).auto_renew(!lapses);
             let lock = match mode {
                 Mode::Exclusive => lock,
                 Mode::Shared => lock.shared(),
@@ -46,8 +48,8 @@ impl Task {
             };
             let grant = Grant { name, mode, fence: guard.fence(), asked, from: Time::now() };
             let id = self.supervisor.next_lease();
-            report(&Report::Granted(id, grant));
-            self.hold(&guard, id, grant, lapses).await;
+            let trust = Trust::begin(&guard, id, grant);
+            self.hold(&guard, trust, grant, lapses).await;
             self.give_up(guard, id, lapses).await;
             if name.is_slow() {
                 // Where there is no queue, coming straight back would shut the others out.
@@ -79,9 +81,8 @@ impl Task {
         }
     }
 
-    async fn hold(&mut self, guard: &Guard, id: LeaseId, grant: Grant, lapses: bool) {
-        let mut trust = Trust { lease: guard, id, reported: Time::default() };
-        let slow = grant.name.is_slow();
+    async fn hold(&mut self, guard: &Guard, mut trust: Trust<'_>, grant: Grant, lapses: bool) {
+        let (id, slow) = (trust.id, grant.name.is_slow());
         let work = if lapses { TTL } else { self.up_to(if slow { TTL } else { self.quick_hold }) };
         let renews_by_hand = !lapses && self.random.u8(..20) == 0;
         let Self { supervisor, renewals, .. } = &*self;
@@ -93,7 +94,9 @@ impl Task {
             if renews_by_hand {
                 excuse(guard.renew(TTL).await);
             }
-            sleep(work).await;
+            if !work.is_zero() {
+                sleep(work).await;
+            }
             // A quick holder relies on its first check, as if a pause had come just after a second.
             if slow {
                 guard.check().ok()?;
@@ -145,14 +148,20 @@ struct Trust<'a> {
     reported: Time,
 }
 
-impl Trust<'_> {
+impl<'a> Trust<'a> {
+    fn begin(lease: &'a Lease, id: LeaseId, grant: Grant) -> Self {
+        let reported = grant.from + lease.remaining();
+        report(&Report::Granted(id, grant, reported));
+        Self { lease, id, reported }
+    }
+
     fn sample(&mut self) {
         // The clock comes first: a pause between the two readings then claims too little, which
         // the next sample corrects. The other order would claim trust that was never given.
         let (now, left) = (Time::now(), self.lease.remaining());
         if left.is_zero() {
             report(&Report::Ended(self.id, Time::now()));
-        } else if now + left > self.reported {
+        } else if now + left > self.reported + JITTER {
             self.reported = now + left;
             report(&Report::Trusted(self.id, self.reported));
         }
