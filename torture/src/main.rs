@@ -44,25 +44,18 @@ fn main() -> ExitCode {
 }
 
 fn supervise(options: &Options) -> Result<()> {
-    let (seed, targets, budget) = (options.seed, options.targets(), &Budget::new(options));
+    let (seed, targets) = (options.seed, options.targets());
     ensure!(!targets.is_empty(), "none of these faults applies to these targets");
     eprintln!("seed {seed}");
-    let outcomes: Vec<_> = thread::scope(|scope| {
-        let start = |&target| {
-            scope.spawn(move || {
-                trial::run(target, options, budget).inspect_err(|_| budget.abandon())
-            })
-        };
-        let trials: Vec<_> = targets.iter().map(start).collect();
-        trials.into_iter().map(|trial| trial.join().expect("a trial catches panics")).collect()
-    });
+    // All start before any has workers, whose load could starve a server that is still starting.
+    let stages = side_by_side(&targets, |&target| Ok((target, trial::prepare(target)?)));
+    let stages = stages.into_iter().collect::<Result<Vec<_>>>()?;
+    let budget = Budget::new(options);
+    let outcomes =
+        side_by_side(stages, |(target, stage)| trial::run(target, &stage, options, &budget));
 
     let (mut table, mut failures) = (Table::default(), Vec::new());
-    for (target, outcome) in targets.into_iter().zip(outcomes) {
-        let verdicts = outcome.unwrap_or_else(|error| {
-            failures.push(format!("{target} did not start: {error:#}"));
-            Vec::new()
-        });
+    for (target, verdicts) in targets.into_iter().zip(outcomes) {
         for (phase, verdict) in verdicts {
             table.add(target, phase, verdict.counts);
             failures.extend(verdict.violations.iter().map(|it| format!("{target}, {phase}: {it}")));
@@ -77,4 +70,14 @@ fn supervise(options: &Options) -> Result<()> {
     }
     println!("Passed with seed {seed} in {} s.", budget.elapsed().as_secs());
     Ok(())
+}
+
+fn side_by_side<T: Send, U: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> U + Sync,
+) -> Vec<U> {
+    thread::scope(|scope| {
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads.into_iter().map(|thread| thread.join().expect("a trial catches panics")).collect()
+    })
 }

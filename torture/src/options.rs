@@ -44,7 +44,7 @@ pub(crate) struct Options {
     #[arg(long, default_value = "both")]
     fence_check: FenceCheck,
 
-    /// Inflicts only these faults
+    /// Inflicts only these faults. The parts of a combined one are still drawn from all
     #[arg(long, value_delimiter = ',', value_name = "FAULTS")]
     only: Vec<Fault>,
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use leasehold::{ErrorKind, Locks};
 use leasehold_testkit::Proxy;
 use parking_lot::Mutex;
@@ -28,13 +28,17 @@ use crate::workload::{Name, TTL, WORKERS};
 /// How many holders may be paused, with the fence check off, before one has to lose a write.
 const MOST_UNFENCED_PAUSES: usize = 30;
 
+pub(crate) fn prepare(target: Target) -> Result<Stage> {
+    unwound(|| Stage::start(target)).with_context(|| format!("{target} did not start"))
+}
+
 /// Stops at the first phase that fails.
 pub(crate) fn run(
     target: Target,
+    stage: &Stage,
     options: &Options,
     budget: &Budget,
-) -> Result<Vec<(Phase, Verdict)>> {
-    let stage = unwound(|| Stage::start(target))?;
+) -> Vec<(Phase, Verdict)> {
     let plan = options.plan(target);
     let mut verdicts = Vec::new();
     for (position, (phase, faults)) in plan.iter().enumerate() {
@@ -42,7 +46,7 @@ pub(crate) fn run(
         // Seeded apart, so that a phase repeats when its target is run alone.
         let seed = options.seed ^ ((target as u64) << 56) ^ ((*phase as u64) << 48);
         let random = fastrand::Rng::with_seed(seed);
-        let trial = Trial { target, phase: *phase, stage: &stage, options, budget, share, random };
+        let trial = Trial { target, phase: *phase, stage, options, budget, share, random };
         let verdict = trial.run(faults);
         let failed = !verdict.violations.is_empty();
         let (outcome, seconds) = (if failed { "FAILED" } else { "ok" }, budget.elapsed().as_secs());
@@ -55,7 +59,7 @@ pub(crate) fn run(
             break;
         }
     }
-    Ok(verdicts)
+    verdicts
 }
 
 /// The test servers panic when they cannot do something. The history up to then is still of use.

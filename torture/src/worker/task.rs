@@ -14,7 +14,7 @@ use crate::clock::Time;
 use crate::protocol::{Access, Grant, LeaseId, Order, Report};
 use crate::workload::{Mode, Name, TTL, pick};
 
-/// After an attempt that got nothing, so that an outage is not met with a busy loop.
+/// The least pause after an attempt that got nothing, so that an outage is not met with a busy loop.
 const REST: Duration = Duration::from_millis(10);
 /// Readings of one deadline differ by about this much, which is not worth a report.
 const JITTER: Duration = Duration::from_micros(50);
@@ -43,7 +43,7 @@ impl Task {
             };
             let asked = Time::now();
             let Some(guard) = self.acquire(lock, name).await else {
-                sleep(REST).await;
+                sleep(REST.max(self.quick_hold)).await;
                 continue;
             };
             let grant = Grant { name, mode, fence: guard.fence(), asked, from: Time::now() };
