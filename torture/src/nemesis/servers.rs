@@ -10,6 +10,8 @@ use crate::fault::Fault;
 use crate::stage::Servers;
 use crate::workload::{Name, WORKERS, pick};
 
+type Action = fn(&Redis);
+
 impl Strike<'_> {
     pub(super) fn hit_servers(&mut self, fault: Fault) -> Result<()> {
         self.note(format!("{fault} begins"));
@@ -79,7 +81,7 @@ impl Strike<'_> {
 
     /// The faults of a primary that has a replica. `settle` waits until the group is healthy.
     fn hit_primary(&mut self, primary: &Redis, fault: Fault, settle: impl Fn()) -> Result<()> {
-        let (harm, cure): (fn(&Redis), fn(&Redis)) = match fault {
+        let (harm, cure): (Action, Action) = match fault {
             Fault::CrashFailover => (Redis::kill, Redis::restart),
             Fault::FreezeFailover => (Redis::freeze, Redis::thaw),
             _ => return self.hit_redis(primary, fault),
@@ -139,14 +141,14 @@ impl Strike<'_> {
             _ => self.some_of(count, 1, minority),
         };
         self.note(format!("the nodes are {chosen:?}"));
-        let (harm, cure): (fn(&Redis), fn(&Redis)) = match fault {
+        let (harm, cure): (Action, Action) = match fault {
             Fault::Freeze | Fault::MinorityFreeze => (Redis::freeze, Redis::thaw),
             Fault::Restart | Fault::MinorityLoss => (Redis::kill, Redis::restart_empty),
             #[cfg(feature = "containers")]
             Fault::Disconnect => (Redis::disconnect, Redis::reconnect),
             _ => bail!("these Redlock nodes cannot suffer {fault}"),
         };
-        let to_each = |action: fn(&Redis)| chosen.iter().for_each(|&node| action(&nodes[node]));
+        let to_each = |action: Action| chosen.iter().for_each(|&node| action(&nodes[node]));
         if chosen.len() > minority {
             match fault {
                 Fault::Restart => self.crash(|| to_each(harm), || to_each(cure)),
