@@ -90,7 +90,11 @@ struct Turn {
     woken: Vec<Owner>,
     /// The entries that were live when the call came.
     before: Rows,
+    /// Those that were live after it.
     after: Rows,
+    /// The same two with the lapsed entries, which a renewal leaves.
+    stored_before: Rows,
+    stored_after: Rows,
 }
 
 fn play((modes, steps): &Script) -> (LockState, Vec<Turn>) {
@@ -113,7 +117,7 @@ fn play((modes, steps): &Script) -> (LockState, Vec<Turn>) {
             Step::Revoke { all: true } => Operation::Revoke(RevokeRequest::all(name())),
             Step::Revoke { .. } => Operation::Revoke(RevokeRequest::new(name(), fences[who])),
         };
-        let before = live(&rows, now);
+        let stored_before = rows.clone();
         let answer = call.apply(&mut lock, now, || fresh_fence);
         if let Answer::Attempt(Attempt::Granted(grant)) = &answer {
             fences[who] = grant.fence();
@@ -122,7 +126,18 @@ fn play((modes, steps): &Script) -> (LockState, Vec<Turn>) {
         for owner in (0..OWNERS).map(owner) {
             assert_eq!(rows.get(&owner), lock.entry(owner), "a change was not reported");
         }
-        turns.push(Turn { now, call, fresh_fence, answer, woken, before, after: rows.clone() });
+        let (before, after) = (live(&stored_before, now), live(&rows, now));
+        turns.push(Turn {
+            now,
+            call,
+            fresh_fence,
+            answer,
+            woken,
+            before,
+            after,
+            stored_before,
+            stored_after: rows.clone(),
+        });
     }
     (lock, turns)
 }
@@ -163,12 +178,15 @@ proptest! {
 
     #[test]
     fn no_limit_is_exceeded_and_nobody_who_fits_is_kept_waiting(script in script()) {
-        for Turn { now, after, .. } in play(&script).1 {
-            prop_assert!(after.values().all(|entry| entry.until > now), "a lapsed entry was kept");
+        for Turn { now, call, after, stored_after, .. } in play(&script).1 {
             let occupants = outline(&after, now).0;
             let tolerates = |entry: &Entry, count| entry.mode.limit().is_none_or(|most| count <= most);
             let count = u32::try_from(occupants.len()).unwrap();
             prop_assert!(occupants.iter().all(|entry| tolerates(entry, count)));
+            if matches!(call, Operation::Renew(_)) {
+                continue;
+            }
+            prop_assert_eq!(&stored_after, &after, "a lapsed entry was kept");
             if let Some(&head) = queue(&after).first() {
                 prop_assert!(!occupants.iter().chain([head]).all(|entry| tolerates(entry, count + 1)));
             }
@@ -270,11 +288,11 @@ proptest! {
     #[test]
     fn a_lock_that_is_left_alone_empties(script in script()) {
         let (mut lock, turns) = play(&script);
-        let Turn { now, after, .. } = turns.last().unwrap();
+        let Turn { now, after, stored_after, .. } = turns.last().unwrap();
         let info = lock.inspect(*now, name());
         prop_assert_eq!(info.holders().len(), holds(after).len());
         prop_assert_eq!(info.holders().len() + info.waiting(), after.len());
-        prop_assert_eq!(lock.next_lapse(), after.values().map(|entry| entry.until).min());
+        prop_assert_eq!(lock.next_lapse(), stored_after.values().map(|entry| entry.until).min());
         prop_assert!(lock.inspect(*now + LONGEST, name()).is_idle());
         lock.advance(*now + LONGEST);
         prop_assert_eq!(lock.next_lapse(), None);
@@ -302,13 +320,52 @@ proptest! {
     }
 
     #[test]
-    fn a_renewal_needs_only_its_own_entry(script in script()) {
-        for Turn { now, call, answer, before, after, .. } in play(&script).1 {
+    fn a_renewal_needs_only_its_own_entry_and_admits_nobody(script in script()) {
+        for Turn { now, call, answer, stored_before, stored_after, .. } in play(&script).1 {
             let (Operation::Renew(request), Answer::Renewal(answer)) = (call, answer) else { continue };
-            let own = before.get(&request.owner()).filter(|entry| fence(entry).is_some());
+            let own = stored_before.get(&request.owner());
             let mut lock: LockState = own.cloned().into_iter().collect();
-            prop_assert_eq!(lock.renew(now, &request), answer);
-            prop_assert_eq!(lock.entry(request.owner()), own.and(after.get(&request.owner())));
+            prop_assert_eq!(&lock.renew(now, &request), &answer);
+            prop_assert_eq!(lock.entry(request.owner()), stored_after.get(&request.owner()));
+            prop_assert!(lock.hand_over(now, |_| panic!("a waiter was admitted")).is_empty());
+            let changes = lock.take_changes();
+            prop_assert!(changes.woken().is_empty());
+            prop_assert!(answer != Renewal::NotHeld || changes.touched().is_empty());
+        }
+    }
+
+    #[test]
+    fn a_hand_over_grants_to_the_admitted_who_are_ready_and_changes_no_other_entry(
+        script in script(),
+        asleep in any::<[bool; OWNERS]>(),
+    ) {
+        let offers: BTreeMap<_, _> = (0..OWNERS).zip(1000..).filter(|&(who, _)| asleep[who])
+            .map(|(who, fence)| {
+                let request = AcquireRequest::new(name(), owner(who), TICK).with_mode(script.0[who]);
+                (owner(who), (request.with_place(LONGEST), fence))
+            })
+            .collect();
+        for turn in play(&script).1 {
+            let (now, mut rows, mut expected) = (turn.now, turn.stored_before, turn.stored_after);
+            let mut lock: LockState = rows.values().cloned().collect();
+            turn.call.apply(&mut lock, now, || turn.fresh_fence);
+            let grants = lock.hand_over(now, |owner| offers.get(&owner).cloned());
+            let woken = save(&mut lock, &mut rows);
+
+            let mut due = Vec::new();
+            for owner in turn.woken {
+                let admitted = expected.get_mut(&owner).filter(|it| it.standing == Standing::Admitted);
+                if let Some((entry, &(_, fence))) = admitted.zip(offers.get(&owner)) {
+                    (entry.standing, entry.until) = (Standing::Holding { fence, since: now }, now + TICK);
+                    due.push((owner, fence));
+                    prop_assert!(!woken.contains(&owner), "a new holder was told to try again");
+                } else {
+                    prop_assert!(woken.contains(&owner), "a wake-up was lost");
+                }
+            }
+            let grants: Vec<_> = grants.iter().map(|(owner, grant)| (*owner, grant.fence())).collect();
+            prop_assert_eq!(grants, due);
+            prop_assert_eq!(rows, expected);
         }
     }
 }

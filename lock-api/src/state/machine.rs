@@ -78,15 +78,15 @@ impl LockState {
         attempt
     }
 
-    /// Applies a renewal.
+    /// Applies a renewal, which extends the caller's live hold and changes nothing else.
     pub fn renew(&mut self, now: Duration, request: &RenewRequest) -> Renewal {
-        self.settle(now);
-        let held = self.entry(request.owner()).and_then(Entry::fence) == Some(request.fence());
-        if held {
-            self.extend(request.owner(), now.saturating_add(request.ttl()));
+        // No settling: with only the callers' entries loaded, a held lock would look free.
+        let live = self.entry(request.owner()).filter(|entry| entry.until > now);
+        if live.and_then(Entry::fence) != Some(request.fence()) {
+            return Renewal::NotHeld;
         }
-        self.alert_head(now, None);
-        if held { Renewal::renewed() } else { Renewal::NotHeld }
+        self.extend(request.owner(), now.saturating_add(request.ttl()));
+        Renewal::renewed()
     }
 
     /// Applies a release.
@@ -116,7 +116,7 @@ impl LockState {
         if owners.is_empty() { Release::NotHeld } else { Release::released() }
     }
 
-    /// Drops what has lapsed and lets the queue move. Every other transition does this too.
+    /// Drops what has lapsed and lets the queue move. Every transition but a renewal does too.
     pub fn advance(&mut self, now: Duration) {
         self.settle(now);
         self.alert_head(now, None);

@@ -29,7 +29,8 @@
 //! places included. Declare the rest with [`LockState::with_gap`], and apply any number of calls.
 //! If [`LockState::reached_gap`] is true afterwards, start again with a wider window.
 //!
-//! Renewals need only their callers' entries.
+//! Renewals need only their callers' entries: they admit and wake nobody, so
+//! [`LockState::hand_over`] finds nothing to do after them. Apply nothing else to such a load.
 
 mod entries;
 mod machine;

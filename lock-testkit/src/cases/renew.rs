@@ -102,7 +102,9 @@ async fn reader_cannot_renew_with_another_readers_fence(case: &Case<'_>) -> Chec
 async fn waiter_cannot_renew(case: &Case<'_>) -> Checked {
     let hold = case.claim().hold().await?;
     let claim = case.rival().enqueue().await?;
-    Hold { claim, ..hold }.expect_no_renewal("a place is not a hold").await
+    let waiter = Hold { claim, ..hold };
+    waiter.expect_no_renewal("a place is not a hold").await?;
+    waiter.claim.expect_busy("a refused renewal does not pass the holder").await.map(drop)
 }
 
 async fn renewal_does_not_revive_an_expired_hold(case: &Case<'_>) -> Checked {
