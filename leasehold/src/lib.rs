@@ -16,7 +16,12 @@ mod connector;
 mod scheme;
 
 pub use connector::{Connector, connect};
-pub use leasehold_api::*;
+// Not `state`: it is for those who write stores, and they depend on `leasehold-api`.
+pub use leasehold_api::{
+    Capabilities, Error, ErrorKind, Fence, Guard, Holder, Lease, Listing, Lock, LockBackend,
+    LockInfo, Locks, LocksBuilder, Mode, MultiGuard, MultiLock, Outcome, Page, Reach, async_trait,
+    backend, limits,
+};
 #[cfg(feature = "memory")]
 #[doc(inline)]
 pub use leasehold_memory as memory;

@@ -1,7 +1,8 @@
 //! The contract that lock stores implement, and the client that applications use on top of it.
 //!
-//! Applications depend on the `leasehold` crate, which re-exports this one and adds the stores.
-//! Depend on this crate alone to write a backend, or a library that takes a [`Locks`].
+//! Applications depend on the `leasehold` crate, which re-exports all of this one but [`state`] and
+//! adds the stores. Depend on this crate alone to write a backend, or a library that takes a
+//! [`Locks`].
 //!
 //! - [`Locks`] waits, renews and cleans up, in the same way on every store.
 //! - [`backend`] is what a store implements: three methods and a numbered contract.

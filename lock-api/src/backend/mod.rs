@@ -7,12 +7,14 @@ mod admin;
 mod capabilities;
 mod claim;
 mod contract;
+mod info;
 mod outcome;
 mod request;
 
-pub use admin::{Holder, ListRequest, LockAdmin, LockInfo, Page, RevokeRequest};
+pub use admin::{ListRequest, LockAdmin, RevokeRequest};
 pub use capabilities::{Capabilities, Reach};
 pub use claim::{Claimant, Fence, Mode, Name, Owner};
 pub use contract::LockBackend;
+pub use info::{Holder, LockInfo, Page};
 pub use outcome::{Attempt, Busy, Grant, Release, Released, Renewal, Renewed, Wake, Wakeup};
 pub use request::{AcquireRequest, ReleaseRequest, RenewRequest};

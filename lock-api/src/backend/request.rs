@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::claim::{Claimant, Fence, Mode, Name, Owner};
 
-/// Adds what every request has: a name that a wrapper can replace, and an owner.
+/// Adds what every request has: a name and an owner, which a wrapper can replace.
 macro_rules! name_and_owner {
     ($($request:ty),*) => {$(
         impl $request {
@@ -23,6 +23,12 @@ macro_rules! name_and_owner {
             #[must_use]
             pub fn with_name(self, name: Name) -> Self {
                 Self { name, ..self }
+            }
+
+            /// The same request from another owner.
+            #[must_use]
+            pub fn with_owner(self, owner: Owner) -> Self {
+                Self { owner, ..self }
             }
         }
     )*};

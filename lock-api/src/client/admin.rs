@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::claim::Client;
+use super::shared::Client;
 use crate::backend::{ListRequest, LockAdmin, LockInfo, Page};
 use crate::limits::MAX_PAGE_SIZE;
 use crate::{Error, ErrorKind};
@@ -65,8 +65,7 @@ impl Listing {
             )));
         }
         if !prefix.is_empty() {
-            let bad_prefix = |cause: &str| format!("no name can have this prefix: {cause}");
-            client.store().name(prefix).map_err(|error| error.reword(bad_prefix))?;
+            client.store().name_for("listing by this prefix", prefix)?;
         }
         let first = ListRequest::new(prefix, *page_size);
         let request = cursor.iter().fold(first, ListRequest::with_cursor);

@@ -7,96 +7,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, timeout_at};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
-use super::clock::human;
-use super::lease::{End, Lease};
-use super::renewal::Scheduler;
+use super::lease::Lease;
+use super::shared::Client;
 use super::store::Store;
 use crate::backend::{Name, Owner, Release, ReleaseRequest};
 use crate::{Error, ErrorKind};
 
 /// A background release gives up after this long, even if the hold has not lapsed by then.
 const LONGEST_CLEAN_UP: Duration = Duration::from_secs(300);
-/// How many background releases may be retrying at once. In an outage every failed attempt leaves
-/// one, and without a bound they would multiply the load on a store that is trying to come back.
-const RETRY_TURNS: usize = 64;
-
-/// What the clones of a client and their guards share.
-#[derive(Debug)]
-pub(super) struct Client {
-    pub(super) scheduler: Arc<Scheduler>,
-    pub(super) closed: CancellationToken,
-    /// Counts the claims that are being acquired or released.
-    unsettled: TaskTracker,
-    /// Why the latest background release has not got through.
-    last_failure: Mutex<Option<Error>>,
-    /// Why the store would not release a hold during `close`.
-    refusal: Mutex<Option<Error>>,
-    retry_turns: Semaphore,
-}
-
-impl Client {
-    pub(super) fn new(store: Store) -> Self {
-        Self {
-            scheduler: Arc::new(Scheduler::new(store)),
-            closed: CancellationToken::new(),
-            unsettled: TaskTracker::new(),
-            last_failure: Mutex::new(None),
-            refusal: Mutex::new(None),
-            retry_turns: Semaphore::new(RETRY_TURNS),
-        }
-    }
-
-    pub(super) fn store(&self) -> &Store {
-        &self.scheduler.store
-    }
-
-    pub(super) fn check_open(&self) -> Result<(), Error> {
-        if self.closed.is_cancelled() { Err(closed()) } else { Ok(()) }
-    }
-
-    pub(super) async fn close(self: &Arc<Self>) -> Result<(), Error> {
-        // Keeps a second `close` waiting while the leases are neither tracked nor yet claimed.
-        let handing_over = self.unsettled.token();
-        self.closed.cancel();
-        let leases = self.scheduler.close();
-        for (lease, _) in &leases {
-            let _ = lease.end(End::Closed);
-        }
-        for (lease, keep_until) in leases {
-            let (name, owner) = lease.identity();
-            drop(Claim::new(self, name, owner, Duration::ZERO).for_lease(&lease, keep_until));
-        }
-        drop(handing_over);
-        self.unsettled.close();
-        // One call that is under way, and the release that undoes it.
-        let limit = self.store().call_timeout * 2;
-        tokio::time::timeout(limit, self.unsettled.wait()).await.map_err(|_| {
-            let (count, limit) = (self.unsettled.len(), human(limit));
-            let error = Error::new(
-                ErrorKind::Unavailable,
-                format!(
-                    "closing left {count} releases unanswered after {limit}; those holds lapse"
-                ),
-            );
-            self.last_failure.lock().take().into_iter().fold(error, Error::with_source)
-        })?;
-        self.refusal.lock().clone().map_or(Ok(()), Err)
-    }
-}
-
-pub(super) fn closed() -> Error {
-    Error::new(ErrorKind::Closed, "the client is closed")
-}
 
 #[derive(Debug)]
 pub(super) struct Claim {

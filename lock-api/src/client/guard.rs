@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::claim::{Claim, closed};
+use super::claim::Claim;
 use super::clock::human;
 use super::lease::{End, Lease};
 use super::renewal::LeaseId;
+use super::shared::closed;
 use crate::backend::Release;
 use crate::{Error, ErrorKind};
 

@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::claim::Client;
 use super::guard::Guard;
 use super::lease::Lease;
+use super::shared::Client;
 use super::terms::{Terms, common_setters};
 use super::waiting::{self, Patience};
 use crate::backend::Name;
@@ -42,7 +42,11 @@ pub enum Outcome<T> {
 impl Lock {
     pub(super) fn new(client: &Arc<Client>, name: &str) -> Self {
         let store = client.store();
-        Self { client: client.clone(), name: store.name(name), terms: Terms::new(store) }
+        Self {
+            client: client.clone(),
+            name: store.name_for("acquiring", name),
+            terms: Terms::new(store),
+        }
     }
 
     common_setters!();

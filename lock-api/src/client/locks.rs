@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::admin::{self, Listing};
-use super::claim::Client;
 use super::clock::human;
+use super::closing;
 use super::lease::FENCES;
 use super::lock::Lock;
 use super::multi::MultiLock;
+use super::shared::Client;
 use super::store::Store;
 use crate::backend::{Capabilities, Fence, LockBackend, LockInfo, Release, RevokeRequest};
 use crate::limits::MAX_TTL;
@@ -57,7 +58,7 @@ impl Locks {
     ///
     /// `Unsupported` if the backend has no admin view.
     pub async fn inspect(&self, name: impl AsRef<str>) -> Result<LockInfo, Error> {
-        let name = self.client.store().name(name.as_ref())?;
+        let name = self.client.store().name_for("inspecting", name.as_ref())?;
         let doing = || format!("inspecting {name:?}");
         admin::call(&self.client, doing, |admin| admin.inspect(name.clone())).await
     }
@@ -77,7 +78,8 @@ impl Locks {
     /// `Invalid` for a number that no grant can have, and `Unsupported` if the backend has no admin
     /// view. After `Unavailable` it may have taken effect.
     pub async fn revoke(&self, name: impl AsRef<str>, fence: Fence) -> Result<bool, Error> {
-        self.end_grants(RevokeRequest::new(self.client.store().name(name.as_ref())?, fence)).await
+        let name = self.client.store().name_for("revoking", name.as_ref())?;
+        self.end_grants(RevokeRequest::new(name, fence)).await
     }
 
     /// Ends every grant of a name, as [`revoke`](Self::revoke) ends one.
@@ -87,7 +89,8 @@ impl Locks {
     /// Those of `revoke`, and `Unsupported` if the holder is foreign: what another library stored
     /// is never deleted.
     pub async fn force_revoke(&self, name: impl AsRef<str>) -> Result<bool, Error> {
-        self.end_grants(RevokeRequest::all(self.client.store().name(name.as_ref())?)).await
+        let name = self.client.store().name_for("revoking", name.as_ref())?;
+        self.end_grants(RevokeRequest::all(name)).await
     }
 
     async fn end_grants(&self, request: RevokeRequest) -> Result<bool, Error> {
@@ -130,7 +133,7 @@ impl Locks {
     /// `Unavailable` if that takes more than twice the call timeout, or the error with which the
     /// store refused a release. Those holds then lapse.
     pub async fn close(&self) -> Result<(), Error> {
-        self.client.close().await
+        closing::close(&self.client).await
     }
 }
 

@@ -9,9 +9,9 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 
-use super::claim::Client;
 use super::guard::Guard;
 use super::lease::Lease;
+use super::shared::Client;
 use super::terms::{Terms, common_setters};
 use super::waiting::{self, Patience};
 use crate::backend::Name;
@@ -37,7 +37,7 @@ pub struct MultiLock {
 impl MultiLock {
     pub(super) fn new(client: &Arc<Client>, names: impl Iterator<Item = impl AsRef<str>>) -> Self {
         let store = client.store();
-        let names = distinct(names.map(|name| store.name(name.as_ref())));
+        let names = distinct(names.map(|name| store.name_for("acquiring", name.as_ref())));
         Self { client: client.clone(), names, terms: Terms::new(store) }
     }
 

@@ -64,7 +64,13 @@ impl Store {
         })
     }
 
-    pub(super) fn name(&self, name: &str) -> Result<Name, Error> {
+    /// Checks the name for an operation. `doing` starts the message of any error.
+    pub(super) fn name_for(&self, doing: &str, name: &str) -> Result<Name, Error> {
+        let refusal = |cause: &str| format!("{doing} was not attempted: {cause}");
+        self.name(name).map_err(|error| error.reword(refusal))
+    }
+
+    fn name(&self, name: &str) -> Result<Name, Error> {
         let (name, limit) = (Name::new(name)?, self.capabilities.max_name_bytes());
         match name.as_str().len() {
             bytes if bytes > limit => Err(Error::invalid(format!(

@@ -9,10 +9,11 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::backoff::Backoff;
-use super::claim::{Claim, Client, closed};
+use super::claim::Claim;
 use super::clock::{Moment, human};
 use super::guard::Guard;
 use super::lease::{FENCES, Lease, deadline};
+use super::shared::{Client, closed};
 use super::telemetry;
 use super::terms::Terms;
 use crate::backend::{AcquireRequest, Attempt, Busy, Grant, Name, Owner, Wake, Wakeup};

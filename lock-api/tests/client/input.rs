@@ -23,14 +23,14 @@ async fn bad_names_are_refused_by_every_call() {
     let (long, wide) = ("x".repeat(513), "é".repeat(257));
     let names = [("", "empty"), (&long, "513"), (&wide, "514"), ("a\0", "control")];
     for (name, why) in names.into_iter().chain([("a\n", r#""a\n""#), ("\u{85}", "control")]) {
-        assert_fails(locks.lock(name).acquire().await, Invalid, &[why]);
-        assert_fails(locks.lock(name).try_run(async |_| ()).await, Invalid, &[why]);
-        assert_fails(locks.lock_all(["fine", name]).acquire().await, Invalid, &[why]);
-        assert_fails(locks.inspect(name).await, Invalid, &[why]);
-        assert_fails(locks.revoke(name, 1).await, Invalid, &[why]);
-        assert_fails(locks.force_revoke(name).await, Invalid, &[why]);
+        assert_fails(locks.lock(name).acquire().await, Invalid, &["acquiring", why]);
+        assert_fails(locks.lock(name).try_run(async |_| ()).await, Invalid, &["acquiring", why]);
+        assert_fails(locks.lock_all(["fine", name]).acquire().await, Invalid, &["acquiring", why]);
+        assert_fails(locks.inspect(name).await, Invalid, &["inspecting", why]);
+        assert_fails(locks.revoke(name, 1).await, Invalid, &["revoking", why]);
+        assert_fails(locks.force_revoke(name).await, Invalid, &["revoking", why]);
     }
-    assert_fails(locks.list("a\0").all().await, Invalid, &["prefix"]);
+    assert_fails(locks.list("a\0").all().await, Invalid, &["listing", "prefix"]);
     settle().await;
     assert!(fake.calls().is_empty());
 }
