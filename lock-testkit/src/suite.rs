@@ -172,10 +172,13 @@ impl<S: Send + Sync + 'static> Suite<S> {
     ///
     /// # Panics
     ///
-    /// If the store cannot be started or reached, or if it is called within a runtime.
+    /// If the filter matches no case, if the store cannot be started or reached, or if it is called
+    /// within a runtime.
     pub fn violations(self, filter: &str) -> Vec<Violation> {
         let runner = Runner::new(self.hooks);
-        let chosen = cases::all().into_iter().filter(|spec| spec.full_name().contains(filter));
+        let mut chosen =
+            cases::all().into_iter().filter(|spec| spec.full_name().contains(filter)).peekable();
+        assert!(chosen.peek().is_some(), "no case's name contains {filter:?}");
         let violations = chosen.filter_map(|spec| match runner.run(spec) {
             Verdict::Passed | Verdict::Ignored(_) => None,
             Verdict::Failed(violation) => Some(violation),

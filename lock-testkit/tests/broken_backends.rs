@@ -175,8 +175,7 @@ fn store_with_narrow_bounds_and_no_options_passes() {
 
 #[test]
 fn store_starts_once_if_a_case_needs_it_and_stops_afterwards() {
-    for (filter, starts) in [("no such case", 0), ("after_a_restart", 0), ("held_lock_is_busy", 1)]
-    {
+    for (filter, starts) in [("after_a_restart", 0), ("held_lock_is_busy", 1)] {
         let started = Arc::new(AtomicUsize::new(0));
         let counter = started.clone();
         let start = move || {
@@ -187,4 +186,11 @@ fn store_starts_once_if_a_case_needs_it_and_stops_afterwards() {
         assert!(suite.violations(filter).is_empty());
         assert_eq!((started.load(Ordering::Relaxed), Arc::strong_count(&started)), (starts, 1));
     }
+}
+
+#[test]
+#[should_panic(expected = "no case's name contains \"no such case\"")]
+fn filter_that_matches_no_case_is_not_a_pass() {
+    Suite::new("memory", MemoryBackend::new, async |store| Ok(store.clone()))
+        .violations("no such case");
 }
