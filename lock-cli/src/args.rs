@@ -46,6 +46,10 @@ pub(crate) struct Cli {
     /// The store. By default, a file on this machine
     #[arg(long, global = true, env = "LEASEHOLD_URL", hide_env_values = true, display_order = 100)]
     pub(crate) url: Option<String>,
+    /// How long one call to the store may take: 2s by default
+    #[arg(long, global = true, value_name = "DURATION", display_order = 101)]
+    #[arg(value_parser = call_timeout, allow_negative_numbers = true)]
+    pub(crate) call_timeout: Option<Duration>,
     #[command(subcommand)]
     pub(crate) command: Command,
 }
@@ -188,6 +192,10 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 
 fn hold(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?).filter(|&hold| hold <= MAX_TTL).ok_or("the limit is 30 days")
+}
+
+fn call_timeout(text: &str) -> Result<Duration, &'static str> {
+    Some(hold(text)?).filter(|limit| !limit.is_zero()).ok_or("it must be above zero")
 }
 
 fn ttl(text: &str) -> Result<Duration, &'static str> {

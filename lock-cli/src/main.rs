@@ -27,8 +27,8 @@ fn main() -> ExitCode {
 }
 
 fn start(words: &[OsString]) -> Result<u8, Failure> {
-    let Cli { url, command } = args::parse(words);
-    let store = Store::new(url);
+    let Cli { url, call_timeout, command } = args::parse(words);
+    let store = Store::new(url, call_timeout);
     match command {
         Command::Run(_) => run::wrap(words),
         Command::List { prefix, json } => block_on(admin::list(&store, &prefix, json)),

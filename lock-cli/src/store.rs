@@ -5,17 +5,19 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use leasehold::sqlite::SqliteBackend;
-use leasehold::{Connector, LockBackend, Locks};
+use leasehold::sqlite::SqliteBuilder;
+use leasehold::{Connector, LockBackend, Locks, LocksBuilder};
 
 use crate::exit::{self, Failure};
 use crate::terminal;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
+const LONGEST_BUSY_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// The store that the user chose, or the default. It has no `Debug`: the URL may hold a password.
 pub(crate) struct Store {
     url: Option<String>,
+    call_timeout: Option<Duration>,
 }
 
 /// When to say that the default store covers one machine only.
@@ -27,17 +29,27 @@ pub(crate) enum Notice {
 }
 
 impl Store {
-    pub(crate) fn new(url: Option<String>) -> Self {
-        Self { url }
+    pub(crate) fn new(url: Option<String>, call_timeout: Option<Duration>) -> Self {
+        Self { url, call_timeout }
     }
 
     pub(crate) async fn connect(&self) -> Result<Locks, Failure> {
-        self.open(Notice::Always).await.map(Locks::new)
+        self.client(self.open(Notice::Always).await?)
+    }
+
+    pub(crate) fn client(&self, backend: impl LockBackend) -> Result<Locks, Failure> {
+        let builder = Locks::builder(backend);
+        Ok(self.call_timeout.into_iter().fold(builder, LocksBuilder::call_timeout).build()?)
     }
 
     pub(crate) async fn open(&self, notice: Notice) -> Result<Box<dyn LockBackend>, Failure> {
         let Some(url) = &self.url else {
-            return Ok(Box::new(SqliteBackend::builder(default_file(notice)?).connect().await?));
+            let mut file = SqliteBuilder::file(default_file(notice)?);
+            // There is no URL to raise it in, so it keeps its default share of the call timeout.
+            if let Some(limit) = self.call_timeout {
+                file = file.busy_timeout((limit - limit / 4).min(LONGEST_BUSY_TIMEOUT));
+            }
+            return Ok(Box::new(file.connect().await?));
         };
         let opened = tokio::time::timeout(CONNECT_LIMIT, Connector::new().open(url)).await;
         let silent = |_| Failure::new(exit::UNAVAILABLE, "the store did not answer within 30s");

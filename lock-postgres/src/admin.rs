@@ -63,7 +63,8 @@ async fn describe(
     let (start, end) = (hex::encode(start), hex::encode(end));
     let count = i64::try_from(count).unwrap_or(i64::MAX);
     let query = format!(
-        "WITH clock AS MATERIALIZED (SELECT {now}() AS now) \
+        "SET LOCAL lock_timeout = 0; \
+         WITH clock AS MATERIALIZED (SELECT {now}() AS now) \
          SELECT json_build_array(encode(name, 'hex'), (TABLE clock), json_agg({STORED})) \
          FROM {table} \
          WHERE name >= decode('{start}', 'hex') AND name < decode('{end}', 'hex') \

@@ -13,11 +13,12 @@ use tokio_postgres::Config;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::admin::{self, Health};
+use crate::alias::alias;
 use crate::dispatch::Dispatcher;
 use crate::errors::is_missing_object;
 use crate::listener::Listener;
+use crate::schema;
 use crate::session::Database;
-use crate::{alias, schema};
 
 /// A lock store in a PostgreSQL table, with every capability. Clones share the connections.
 #[derive(Clone)]
@@ -61,9 +62,10 @@ impl PostgresBackend {
 #[async_trait]
 impl LockBackend for PostgresBackend {
     async fn acquire(&self, request: AcquireRequest) -> Result<Attempt, Error> {
-        let request = alias::acquire(&request)?;
+        let owner = alias(request.owner())?;
+        let request = request.with_owner(owner);
         let waits = request.place().is_some();
-        let sleeper = waits.then(|| self.dispatcher.sleepers.add(request.owner())).flatten();
+        let sleeper = waits.then(|| self.dispatcher.sleepers.add(owner)).flatten();
         let attempt =
             self.dispatcher.submit(Operation::Acquire(request.clone())).await?.try_into()?;
         Ok(match (attempt, sleeper) {
@@ -79,11 +81,13 @@ impl LockBackend for PostgresBackend {
     }
 
     async fn renew(&self, request: RenewRequest) -> Result<Renewal, Error> {
-        self.dispatcher.submit(Operation::Renew(alias::renew(&request)?)).await?.try_into()
+        let owner = alias(request.owner())?;
+        self.dispatcher.submit(Operation::Renew(request.with_owner(owner))).await?.try_into()
     }
 
     async fn release(&self, request: ReleaseRequest) -> Result<Release, Error> {
-        self.dispatcher.submit(Operation::Release(alias::release(&request)?)).await?.try_into()
+        let owner = alias(request.owner())?;
+        self.dispatcher.submit(Operation::Release(request.with_owner(owner))).await?.try_into()
     }
 
     fn capabilities(&self) -> Capabilities {

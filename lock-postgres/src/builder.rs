@@ -13,12 +13,14 @@ use crate::settings::{Server, Settings};
 use crate::table::Table;
 use crate::{tls, url};
 
-/// The settings of a [`PostgresBackend`]. Made by [`PostgresBackend::builder`].
+/// The settings of a [`PostgresBackend`]. Each has a URL option of the same name.
+///
+/// Mistakes are reported by [`connect`](Self::connect).
 #[derive(Clone, Debug)]
 #[must_use = "call `connect` to get the backend"]
 pub struct PostgresBuilder {
-    /// At least one of the server and the pool is present.
-    pub(crate) server: Option<Server>,
+    /// At least one of the server and the pool is present, unless the URL was malformed.
+    pub(crate) server: Result<Option<Server>, Error>,
     pub(crate) pool: Option<Pool>,
     pub(crate) settings: Settings,
 }
@@ -36,21 +38,20 @@ impl PostgresBackend {
     /// - `Unsupported` if the schema is of a newer version.
     /// - `Unavailable` if the server does not answer in time, or is a standby.
     pub async fn connect(url: &str) -> Result<Self, Error> {
-        Self::builder(url)?.connect().await
-    }
-
-    /// Starts from a URL, whose options the builder's methods override.
-    ///
-    /// # Errors
-    ///
-    /// `Invalid` if the URL is malformed.
-    pub fn builder(url: &str) -> Result<PostgresBuilder, Error> {
-        let (server, settings) = url::parse(url)?;
-        Ok(PostgresBuilder { server: Some(server), pool: None, settings })
+        PostgresBuilder::from_url(url).connect().await
     }
 }
 
 impl PostgresBuilder {
+    /// Starts from a URL, whose options the other methods override.
+    pub fn from_url(url: &str) -> Self {
+        let (server, settings) = match url::parse(url) {
+            Ok((server, settings)) => (Ok(Some(server)), settings),
+            Err(error) => (Err(error), Settings::default()),
+        };
+        Self { server, pool: None, settings }
+    }
+
     /// Names the table as `NAME` or `SCHEMA.NAME`: `public.leasehold_locks` by default.
     ///
     /// Case matters, and the search path does not. Different tables hold different locks.
@@ -61,7 +62,7 @@ impl PostgresBuilder {
 
     /// Sets the password, which then needs no percent-encoding and no place in the URL.
     pub fn password(mut self, password: &str) -> Self {
-        if let Some(server) = &mut self.server {
+        if let Ok(Some(server)) = &mut self.server {
             server.config.password(password);
         }
         self
@@ -80,6 +81,9 @@ impl PostgresBuilder {
     }
 
     /// Sets how long the server may take to reply before the connection is replaced: 2 s by default.
+    ///
+    /// The client's [call timeout](leasehold_api::LocksBuilder::call_timeout) caps what a caller
+    /// waits, so raise the two together.
     pub fn reply_timeout(mut self, limit: Duration) -> Self {
         self.settings.reply_timeout = limit;
         self
@@ -96,8 +100,9 @@ impl PostgresBuilder {
     ///
     /// # Errors
     ///
-    /// `Invalid` if the table's name is unusable.
+    /// `Invalid` if the URL is malformed or the table's name is unusable.
     pub fn schema_sql(&self) -> Result<String, Error> {
+        self.server.as_ref().map_err(Error::clone)?;
         Ok(Table::parse(&self.settings.table)?.schema_sql())
     }
 
@@ -108,6 +113,7 @@ impl PostgresBuilder {
     /// Those of [`PostgresBackend::connect`].
     pub async fn connect(self) -> Result<PostgresBackend, Error> {
         let Self { server, pool, mut settings } = self;
+        let server = server?;
         settings.check()?;
         let table = Table::parse(&settings.table)?;
         let mut direct = None;
@@ -119,7 +125,7 @@ impl PostgresBuilder {
             let loaded = tokio::task::spawn_blocking(load).await;
             direct = Some(loaded.map_err(|_| unavailable("the runtime is shutting down"))??);
         }
-        let owns_pool = pool.is_none();
+        let own_tls = direct.as_ref().filter(|_| pool.is_none()).map(|(_, tls)| tls.clone());
         let own_pool = || {
             let (config, tls) = direct.clone()?;
             Pool::builder(Manager::new(config, tls)).max_size(settings.pool_size).build().ok()
@@ -127,6 +133,6 @@ impl PostgresBuilder {
         let pool = pool.or_else(own_pool).ok_or_else(|| invalid("there is no server or pool"))?;
         // More batches than connections would queue for one, where holders have no priority.
         settings.pool_size = settings.pool_size.min(pool.status().max_size.max(1));
-        PostgresBackend::open(Arc::new(Database { pool, owns_pool, table, settings }), direct).await
+        PostgresBackend::open(Arc::new(Database { pool, own_tls, table, settings }), direct).await
     }
 }

@@ -14,7 +14,7 @@ use crate::settings::Settings;
 
 /// Starts a backend that uses only this pool. Its waiters poll, since a pool cannot listen.
 pub fn from_pool(pool: Pool) -> PostgresBuilder {
-    PostgresBuilder { server: None, pool: Some(pool), settings: Settings::default() }
+    PostgresBuilder { server: Ok(None), pool: Some(pool), settings: Settings::default() }
 }
 
 /// Sends calls through this pool, and uses the builder's URL only to listen for wake-ups.

@@ -36,8 +36,8 @@ pub(crate) async fn ensure(database: &Database) -> Result<(), Error> {
             ErrorKind::Denied,
             format!(
                 "this role may not create the table {} ({error}); have an administrator run \
-                 schema.sql from leasehold-postgres, as \"Schema and rights\" in docs/postgres.md \
-                 describes",
+                 the SQL from PostgresBuilder::schema_sql or, for the default table, schema.sql \
+                 from leasehold-postgres, as \"Schema and rights\" in docs/postgres.md describes",
                 table.object("")
             ),
         )

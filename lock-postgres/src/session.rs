@@ -10,17 +10,17 @@ use deadpool_postgres::{Object, Pool, PoolError};
 use humantime::format_duration;
 use leasehold_api::Error;
 use tokio::time::timeout;
-use tokio_postgres::SimpleQueryMessage;
+use tokio_postgres::{CancelToken, SimpleQueryMessage};
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::errors::{is_contention, translate, unavailable};
 use crate::settings::Settings;
 use crate::table::Table;
 
-#[derive(Debug)]
 pub(crate) struct Database {
     pub(crate) pool: Pool,
-    /// Whether the pool is ours, and not the application's.
-    pub(crate) owns_pool: bool,
+    /// How the pool's connections are secured, if it is ours and not the application's.
+    pub(crate) own_tls: Option<MakeRustlsConnect>,
     pub(crate) table: Table,
     pub(crate) settings: Settings,
 }
@@ -51,7 +51,7 @@ impl Database {
 
     /// Whether a connection of our own exists, and so will be free within the reply timeout.
     pub(crate) fn has_connections(&self) -> bool {
-        self.owns_pool && self.pool.status().size > 0
+        self.own_tls.is_some() && self.pool.status().size > 0
     }
 
     /// Runs statements as one transaction, in one round trip.
@@ -96,7 +96,8 @@ impl Session<'_> {
         result
     }
 
-    /// Overrides each default of the database, role or connection that could change the outcome.
+    /// Overrides the defaults of the database, role or connection that could change the outcome.
+    /// Whatever can wait for a lock sets `lock_timeout` itself.
     fn opening(&self) -> String {
         format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET LOCAL statement_timeout = {}; \
@@ -109,7 +110,9 @@ impl Session<'_> {
         let client = self.client.as_ref().expect("only a drop takes the client");
         let limit = self.database.settings.reply_timeout;
         let Ok(reply) = timeout(limit, client.simple_query(statements)).await else {
-            if self.database.owns_pool {
+            if let Some(tls) = self.database.own_tls.clone() {
+                let limit = self.database.settings.connect_timeout;
+                tokio::spawn(cancel(client.cancel_token(), tls, limit));
                 // What left this one half-open has probably done the same to the idle ones.
                 drop(self.database.pool.retain(|_, _| false));
             }
@@ -128,6 +131,16 @@ impl Drop for Session<'_> {
         if let Some(client) = self.client.take().filter(|_| !self.settled) {
             drop(Object::take(client));
         }
+    }
+}
+
+/// Frees a server process whose COMMIT waits for a synchronous standby. That wait heeds neither
+/// `statement_timeout` nor a closed socket.
+///
+/// The COMMIT then reports success without being replicated, so its reply must never be read.
+async fn cancel(token: CancelToken, tls: MakeRustlsConnect, limit: Duration) {
+    if !matches!(timeout(limit, token.cancel_query(tls)).await, Ok(Ok(()))) {
+        tracing::debug!("a statement that timed out could not be cancelled");
     }
 }
 

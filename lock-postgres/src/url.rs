@@ -61,6 +61,10 @@ pub(crate) fn parse(url: &str) -> Result<(Server, Settings), Error> {
 
     let fallback = options.get("hostaddr").map_or(SOCKET_FOLDER, String::as_str).to_owned();
     let hosts = options.entry("host").or_insert(fallback).clone();
+    if options.contains_key("hostaddr") && hosts.split(',').any(|host| host.starts_with('/')) {
+        // The connection would be over TCP, with no name to check a certificate against.
+        return Err(invalid("hostaddr means TCP, so host cannot be a socket's folder: drop one"));
+    }
     if hosts.split(',').all(|host| host.starts_with('/')) {
         mode = SslMode::Disable;
     }
@@ -69,6 +73,10 @@ pub(crate) fn parse(url: &str) -> Result<(Server, Settings), Error> {
         options.entry("target_session_attrs").or_insert_with(|| "read-write".into());
     }
     options.entry("application_name").or_insert_with(|| "leasehold".into());
+
+    let idle = take_duration(&mut options, "keepalives_idle")?;
+    let interval = take_duration(&mut options, "keepalives_interval")?;
+    let unacknowledged = take_duration(&mut options, "tcp_user_timeout")?;
 
     let pairs = options.iter().map(|(key, value)| {
         format!("{key}='{}' ", value.replace('\\', "\\\\").replace('\'', "\\'"))
@@ -79,6 +87,16 @@ pub(crate) fn parse(url: &str) -> Result<(Server, Settings), Error> {
         invalid(format!("the PostgreSQL URL has an {}", cause.unwrap_or_default()))
     })?;
     config.ssl_mode(mode);
+    // As in libpq, zero keeps the default. Sockets count keepalives in whole seconds.
+    if let Some(idle) = idle.filter(|time| !time.is_zero()) {
+        config.keepalives_idle(idle.max(Duration::from_secs(1)));
+    }
+    if let Some(interval) = interval.filter(|time| !time.is_zero()) {
+        config.keepalives_interval(interval.max(Duration::from_secs(1)));
+    }
+    if let Some(limit) = unacknowledged.filter(|time| !time.is_zero()) {
+        config.tcp_user_timeout(limit);
+    }
     Ok((Server { config, trust, identity }, settings))
 }
 
@@ -130,6 +148,15 @@ fn split(url: &str) -> Result<Options, Error> {
         options.insert(key, decode(value)?);
     }
     options.retain(|_, value| !value.is_empty());
+    // The server's errors repeat a user, a database or a setting that it does not know.
+    for (&key, value) in &options {
+        if key != "password" && value.to_ascii_lowercase().contains("password=") {
+            return Err(invalid(format!(
+                "the PostgreSQL URL has password= inside its {key}: options start after a ?, and \
+                 are separated by &"
+            )));
+        }
+    }
     Ok(options)
 }
 
@@ -164,12 +191,17 @@ fn take_settings(options: &mut Options) -> Result<Settings, Error> {
         ("reply_timeout", &mut settings.reply_timeout),
         ("stall_timeout", &mut settings.stall_timeout),
     ] {
-        let Some(text) = options.remove(key) else { continue };
-        *limit = (text.parse().map(Duration::from_secs))
-            .or_else(|_| humantime::parse_duration(&text))
-            .map_err(|_| invalid(format!("{key} is whole seconds, or a duration such as 500ms")))?;
+        *limit = take_duration(options, key)?.unwrap_or(*limit);
     }
     Ok(settings)
+}
+
+fn take_duration(options: &mut Options, key: &str) -> Result<Option<Duration>, Error> {
+    let Some(text) = options.remove(key) else { return Ok(None) };
+    (text.parse().map(Duration::from_secs))
+        .or_else(|_| humantime::parse_duration(&text))
+        .map(Some)
+        .map_err(|_| invalid(format!("{key} is whole seconds, or a duration such as 500ms")))
 }
 
 fn take_trust(options: &mut Options) -> Result<(SslMode, Trust), Error> {
@@ -205,7 +237,8 @@ mod tests {
     #[test]
     fn every_part_is_read() {
         let url = " PostgreSQL://me:p@ss#1@one:5433,[::1]/my%20db?table=ops.locks&pool_size=2\
-                   &connect_timeout=10&stall_timeout=500ms&sslmode=verify-full\n";
+                   &connect_timeout=10&stall_timeout=500ms&sslmode=verify-full\
+                   &keepalives_idle=2m&keepalives_interval=7&tcp_user_timeout=900ms\n";
         let (Server { config, trust, .. }, settings) = parse(url).unwrap();
         assert_eq!((config.get_user(), config.get_dbname()), (Some("me"), Some("my db")));
         assert_eq!(config.get_password(), Some(&b"p@ss#1"[..]));
@@ -216,6 +249,9 @@ mod tests {
         assert_eq!((&*settings.table, settings.pool_size), ("ops.locks", 2));
         assert_eq!(settings.connect_timeout, Duration::from_secs(10));
         assert_eq!(settings.stall_timeout, Duration::from_millis(500));
+        assert_eq!(config.get_keepalives_idle(), Duration::from_secs(120));
+        assert_eq!(config.get_keepalives_interval(), Some(Duration::from_secs(7)));
+        assert_eq!(config.get_tcp_user_timeout(), Some(&Duration::from_millis(900)));
     }
 
     #[test]
@@ -233,9 +269,13 @@ mod tests {
             ("[::1", "[IPV6]"),
             ("u:12/34@h", "%2F"),
             ("h/%00", "NUL"),
+            ("?host=/tmp&hostaddr=127.0.0.1&sslmode=verify-full", "hostaddr means TCP"),
+            ("h/db&password=secret", "password= inside its dbname"),
+            ("h?user=app;Password=secret", "password= inside its user"),
         ] {
             let error = parse(&format!("postgres://{rest}")).unwrap_err();
             assert!(error.to_string().contains(cause), "{rest}: {error}");
+            assert!(!format!("{error:?}").contains("secret"), "{error:?}");
         }
     }
 

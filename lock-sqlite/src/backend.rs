@@ -1,6 +1,7 @@
 //! The contract, carried out by passing each call to the worker.
 
 use std::fmt;
+use std::time::Duration;
 
 use leasehold_api::backend::{
     AcquireRequest, Attempt, ListRequest, LockAdmin, Name, Release, ReleaseRequest, RenewRequest,
@@ -13,6 +14,10 @@ use crate::database::Database;
 use crate::settings::Settings;
 use crate::url;
 use crate::worker::Handle;
+
+/// The least that connecting waits for a busy file. Processes that start together queue behind the
+/// one that creates it, and no call timeout cuts this wait short.
+const OPENING_PATIENCE: Duration = Duration::from_secs(15);
 
 /// A lock store in a SQLite file, with every capability. Clones share one connection and thread.
 #[derive(Clone)]
@@ -32,7 +37,8 @@ impl SqliteBackend {
     /// - `Invalid` for a malformed URL, a missing folder, or a file that is not a database.
     /// - `Denied` if the file or its folder cannot be written.
     /// - `Unsupported` if the tables are of a newer version.
-    /// - `Unavailable` if another process keeps the file locked for the whole busy timeout.
+    /// - `Unavailable` if another process keeps the file locked for 15 s, or for the busy timeout
+    ///   if that is longer.
     pub async fn connect(url: &str) -> Result<Self, Error> {
         Self::open(url::parse(url)?).await
     }
@@ -40,7 +46,8 @@ impl SqliteBackend {
     pub(crate) async fn open(settings: Settings) -> Result<Self, Error> {
         let settings = settings.checked()?;
         let worker = Handle::spawn(settings.clone())?;
-        let durable = worker.read(|database| Ok(database.is_durable())).await?;
+        let durable =
+            worker.read_patiently(OPENING_PATIENCE, |database| Ok(database.is_durable())).await?;
         Ok(Self { worker, settings, durable })
     }
 }

@@ -60,10 +60,10 @@ impl Database {
         let complete = schema.is_complete(&connection)?;
 
         connection.pragma_update(None, "journal_mode", "wal")?;
-        let synchronous = if settings.durable { "full" } else { "normal" };
+        let synchronous = if settings.waits_for_disk() { "full" } else { "normal" };
         connection.pragma_update(None, "synchronous", synchronous)?;
         // Without this, macOS leaves a commit in the drive's cache.
-        connection.pragma_update(None, "fullfsync", settings.durable)?;
+        connection.pragma_update(None, "fullfsync", settings.waits_for_disk())?;
         if !complete {
             let transaction = write_lock(&connection)?;
             schema.create(&transaction)?;
@@ -169,7 +169,7 @@ impl Database {
 
     pub(crate) fn warnings(&self) -> Result<Vec<String>, Failure> {
         let mut warnings = Vec::new();
-        if !self.settings.durable {
+        if !self.settings.waits_for_disk() {
             warnings.push(
                 "synchronous is normal: a power cut can undo the latest grants, and fences then \
                  keep rising only if the clock does."
@@ -191,7 +191,7 @@ impl Database {
 
     /// Whether a commit outlasts a power cut.
     pub(crate) fn is_durable(&self) -> bool {
-        self.settings.durable && Disk::under(&self.settings.path) != Disk::Memory
+        self.settings.waits_for_disk() && Disk::under(&self.settings.path) != Disk::Memory
     }
 }
 

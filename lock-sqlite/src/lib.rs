@@ -4,7 +4,7 @@
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let folder = tempfile::tempdir()?;
 //! # let path = folder.path().join("locks.db");
-//! let backend = leasehold_sqlite::SqliteBackend::builder(path).connect().await?;
+//! let backend = leasehold_sqlite::SqliteBuilder::file(path).connect().await?;
 //! let locks = leasehold_api::Locks::new(backend);
 //! let guard = locks.lock("billing").acquire().await?;
 //! guard.release().await?;
@@ -29,3 +29,4 @@ mod worker;
 
 pub use backend::SqliteBackend;
 pub use builder::SqliteBuilder;
+pub use settings::Synchronous;

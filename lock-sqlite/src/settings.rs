@@ -10,18 +10,33 @@ use crate::errors::invalid;
 const MAX_TABLE_BYTES: usize = 128;
 const MAX_BUSY_TIMEOUT: Duration = Duration::from_secs(3600);
 
+/// Whether a commit waits for the disk: the levels of SQLite's `synchronous` that cannot corrupt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Synchronous {
+    /// It does, so grants outlast a power cut.
+    Full,
+    /// It does not. A power cut can undo the latest grants. A crash of a process undoes nothing.
+    Normal,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Settings {
     pub(crate) path: PathBuf,
     pub(crate) table: String,
-    pub(crate) durable: bool,
+    pub(crate) synchronous: Synchronous,
     pub(crate) busy_timeout: Duration,
 }
 
 impl Settings {
     pub(crate) fn new(path: PathBuf) -> Self {
-        let busy_timeout = Duration::from_secs(5);
-        Self { path, table: "leasehold_locks".into(), durable: true, busy_timeout }
+        // Under the client's call timeout, so that the error names the cause.
+        let busy_timeout = Duration::from_millis(1500);
+        Self { path, table: "leasehold_locks".into(), synchronous: Synchronous::Full, busy_timeout }
+    }
+
+    pub(crate) fn waits_for_disk(&self) -> bool {
+        self.synchronous == Synchronous::Full
     }
 
     /// Refuses what cannot work, and pins the path against later changes of directory.
@@ -37,7 +52,9 @@ impl Settings {
             )));
         }
         if self.busy_timeout.is_zero() || self.busy_timeout > MAX_BUSY_TIMEOUT {
-            return Err(invalid("the busy timeout must be above zero and at most an hour"));
+            return Err(invalid(
+                "busy_timeout must be above zero and at most an hour; a bare number is seconds",
+            ));
         }
         if self.path.as_os_str() == ":memory:" {
             return Err(invalid("an in-memory SQLite database locks nobody out: use memory://"));

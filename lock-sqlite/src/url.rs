@@ -1,12 +1,13 @@
 //! Reads `sqlite://PATH?OPTIONS`. Errors never quote the URL, which may be another store's.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use leasehold_api::Error;
 use percent_encoding::percent_decode_str;
 
 use crate::errors::invalid;
-use crate::settings::Settings;
+use crate::settings::{Settings, Synchronous};
 
 const FORM: &str = "write sqlite:///absolute/path.db or sqlite://relative.db";
 
@@ -33,13 +34,19 @@ pub(crate) fn parse(url: &str) -> Result<Settings, Error> {
         let value = decode(value)?;
         match key {
             "table" => settings.table = value.into_owned(),
-            "synchronous" if value.eq_ignore_ascii_case("full") => settings.durable = true,
-            "synchronous" if value.eq_ignore_ascii_case("normal") => settings.durable = false,
+            "synchronous" if value.eq_ignore_ascii_case("full") => {
+                settings.synchronous = Synchronous::Full
+            }
+            "synchronous" if value.eq_ignore_ascii_case("normal") => {
+                settings.synchronous = Synchronous::Normal
+            }
             "synchronous" => return Err(invalid("the option synchronous is full or normal")),
             "busy_timeout" => {
-                settings.busy_timeout = humantime::parse_duration(&value).map_err(|_| {
-                    invalid("the option busy_timeout is a duration with a unit, such as 5s")
-                })?;
+                settings.busy_timeout = (value.parse().map(Duration::from_secs))
+                    .or_else(|_| humantime::parse_duration(&value))
+                    .map_err(|_| {
+                        invalid("busy_timeout is whole seconds, or a duration such as 500ms")
+                    })?;
             }
             _ => {
                 return Err(invalid(format!(
@@ -80,6 +87,14 @@ mod tests {
             ("sqlite:///home/me@work/a:b.db", "/home/me@work/a:b.db"),
         ] {
             assert_eq!(parse(url).unwrap(), Settings::new(path.into()));
+        }
+    }
+
+    #[test]
+    fn a_duration_is_whole_seconds_or_has_a_unit() {
+        for text in ["3", "3s", "3000ms"] {
+            let settings = parse(&format!("sqlite://a?busy_timeout={text}")).unwrap();
+            assert_eq!(settings.busy_timeout, Duration::from_secs(3));
         }
     }
 

@@ -21,6 +21,8 @@ const BATCH: usize = 256;
 /// After writing for this long without a break, the worker lets other processes in.
 const LONGEST_TURN: Duration = Duration::from_millis(25);
 const BREAK: Duration = LOCK_POLL.saturating_mul(2);
+/// How often an idle worker checks that its file is still there.
+const IDLE_CHECK: Duration = Duration::from_secs(1);
 
 /// The way to the thread, which ends when the last clone is dropped.
 #[derive(Clone)]
@@ -80,11 +82,21 @@ impl Handle {
         &self,
         query: impl Fn(&Database) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Error> {
+        self.read_patiently(Duration::ZERO, query).await
+    }
+
+    /// Like `read`, but waits for a busy file for at least `patience`.
+    pub(crate) async fn read_patiently<T: Send + 'static>(
+        &self,
+        patience: Duration,
+        query: impl Fn(&Database) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Error> {
         let ((reply, answer), submitted) = (oneshot::channel(), Instant::now());
         let read = move |worker: &mut Worker| {
+            let limit = worker.settings.busy_timeout.max(patience);
             while !reply.is_closed() {
                 match worker.with_database(|database, _| query(database)) {
-                    Err(failure) if failure.is_busy() && !worker.is_overdue(submitted) => {
+                    Err(failure) if failure.is_busy() && submitted.elapsed() < limit => {
                         std::thread::sleep(LOCK_POLL);
                     }
                     result => {
@@ -106,10 +118,13 @@ impl Worker {
         loop {
             let idle = self.holders.is_empty() && self.acquires.is_empty();
             let pause = if idle { self.sleepers.pause() } else { Some(Duration::ZERO) };
-            let first = match inbox.recv_timeout(pause.unwrap_or(Duration::MAX)) {
+            let first = match inbox.recv_timeout(pause.unwrap_or(IDLE_CHECK)) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 message => message.ok(),
             };
+            if first.is_none() && pause.is_none() {
+                self.close_if_gone();
+            }
             // Collected first, so that an endless stream of reads cannot put off the writes.
             let messages: Vec<_> = first.into_iter().chain(inbox.try_iter()).collect();
             for message in messages {
@@ -124,6 +139,13 @@ impl Worker {
                 let news = self.with_database(|database, _| database.news());
                 self.sleepers.looked(news.unwrap_or_default());
             }
+        }
+    }
+
+    /// While a deleted file is open, its `-shm` file stays in use and spoils any successor.
+    fn close_if_gone(&mut self) {
+        if self.database.take_if(|database| !database.is_current()).is_some() {
+            tracing::warn!(path = ?self.settings.path, "the lock file is gone");
         }
     }
 

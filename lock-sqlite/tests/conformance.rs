@@ -1,8 +1,9 @@
 //! The conformance kit, run on a SQLite file with a connection for each client.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
-use leasehold_sqlite::SqliteBackend;
+use leasehold_sqlite::SqliteBuilder;
 use leasehold_testkit::Suite;
 use tempfile::TempDir;
 
@@ -10,7 +11,7 @@ fn main() -> ExitCode {
     let folder = || TempDir::new().expect("a temporary folder");
     let path = |folder: &TempDir| folder.path().join("locks.db");
     Suite::new("sqlite", folder, async move |folder| {
-        SqliteBackend::builder(path(folder)).connect().await
+        SqliteBuilder::file(path(folder)).busy_timeout(Duration::from_secs(5)).connect().await
     })
     .with_footprint(move |folder| {
         let file = rusqlite::Connection::open(path(folder)).expect("opening the file");

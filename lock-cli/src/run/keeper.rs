@@ -34,13 +34,14 @@ pub(super) fn keep(wrapper: Pid, pipe: RawFd, words: &[OsString]) -> Result<u8, 
         report_panic(panic);
         std::process::abort();
     }));
-    let Cli { url, command: Command::Run(run) } = args::parse(words) else {
+    let Cli { url, call_timeout, command: Command::Run(run) } = args::parse(words) else {
         return Err(Failure::new(exit::USAGE, "only `run` has a keeper"));
     };
     let signals = signals::catch().map_err(Failure::system("catching signals"))?;
     block_on(async {
         let mut inbox = Inbox::open(pipe, signals).map_err(Failure::system("opening a pipe"))?;
-        let locks = match unless_signalled(&mut inbox, connect(Store::new(url), wrapper)).await {
+        let store = Store::new(url, call_timeout);
+        let locks = match unless_signalled(&mut inbox, connect(store, wrapper)).await {
             Ok(connected) => connected?,
             Err(status) => return Ok(status),
         };
@@ -74,7 +75,7 @@ async fn unless_signalled<T>(inbox: &mut Inbox, work: impl Future<Output = T>) -
 
 async fn connect(store: Store, wrapper: Pid) -> Result<Locks, Failure> {
     let notice = if terminal::is_attended() { Notice::Always } else { Notice::Once };
-    let locks = Locks::new(OnBehalf::new(store.open(notice).await?, wrapper));
+    let locks = store.client(OnBehalf::new(store.open(notice).await?, wrapper))?;
     if locks.capabilities().reach() == Reach::Process {
         terminal::say("this store is private to one process, so the lock excludes nobody");
     }

@@ -24,6 +24,7 @@ fn bad_input_gives_64_and_the_cause_before_the_store_is_touched() {
         (&format!("run {long} -- true"), "512"),
         (&format!("run --label {long} job -- true"), "256"),
         ("show a\x1bb", "control character"),
+        ("list --call-timeout 0", "above zero"),
         ("revoke job", "--force"),
         ("revoke job --fence 1 --force", "cannot be used with"),
         ("--url= list", "empty"),

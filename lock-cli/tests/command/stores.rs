@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use test_servers::{Postgres, Redis};
+use test_servers::{Postgres, Redis, wait_until};
 
 use crate::support::{PROGRAM, Site, finish};
 
@@ -68,6 +68,28 @@ fn an_operator_can_see_and_break_a_lock(site: &Site) {
     assert_eq!(listed.stdout.lines().count(), 2, "{listed:?}");
     site.call(&format!("revoke job --fence {fence}")).exits(0);
     holder.wrapper.wait().exits(76);
+}
+
+#[test]
+fn an_idle_holder_lets_go_of_a_deleted_sqlite_file() {
+    let site = Site::new();
+    // Its first renewal, which would also notice, comes long after this test.
+    let _holder = site.hold("--ttl 1h job", "");
+    std::fs::remove_file(site.path("locks.db")).unwrap();
+    wait_until("a newcomer gets in", || site.call("run -n job -- true").status == Some(0));
+}
+
+#[test]
+fn the_call_timeout_can_be_lowered_and_raised() {
+    let server = Postgres::start();
+    let site = Site::on(&format!("{}?reply_timeout=60", server.url()));
+    site.call("--call-timeout 60 list").exits(0);
+    server.psql(
+        "CREATE OR REPLACE FUNCTION leasehold_locks_now() RETURNS bigint
+         LANGUAGE sql AS 'SELECT 1::bigint FROM pg_sleep(2.5)'",
+    );
+    site.call("--call-timeout 60 list").exits(0);
+    site.call("run -n --call-timeout 100ms job -- true").exits(69).says("within 100ms");
 }
 
 macro_rules! on {

@@ -1,7 +1,7 @@
 //! Each way of failing to connect shows at once, with its own kind and without the password.
 
 use leasehold_api::{ErrorKind, Locks};
-use leasehold_postgres::PostgresBackend;
+use leasehold_postgres::{PostgresBackend, PostgresBuilder};
 use test_servers::{Certificates, PgBouncer, Postgres};
 
 use crate::scenarios::{PATIENCE, claim, grant};
@@ -29,7 +29,7 @@ async fn a_wrong_password_a_wrong_database_and_an_outage_differ() {
     check(format!("{}?sslmode=require", server.url()), ErrorKind::Denied).await;
     check(format!("{}?pool_size=0", server.url()), ErrorKind::Invalid).await;
 
-    let builder = PostgresBackend::builder(&bare).unwrap().password("secret/@ 'one'");
+    let builder = PostgresBuilder::from_url(&bare).password("secret/@ 'one'");
     let store = builder.clone().connect_timeout(PATIENCE).connect().await.unwrap();
     assert!(!format!("{builder:?} {store:?}").contains("secret"));
 
@@ -110,4 +110,12 @@ async fn unsafe_settings_are_declared_and_warned_of() {
     let warnings = locks.warnings().await.unwrap();
     assert!(warnings[0].contains("fsync") && warnings[1].contains("autovacuum"), "{warnings:?}");
     assert!(!locks.capabilities().survives_restart());
+}
+
+#[tokio::test]
+async fn the_builder_keeps_a_urls_mistake_until_it_is_used() {
+    let builder = PostgresBuilder::from_url("postgres://127.0.0.1?tabel=x").pool_size(2);
+    for error in [builder.schema_sql().unwrap_err(), builder.connect().await.unwrap_err()] {
+        assert!(error.to_string().contains("\"tabel\""), "{error}");
+    }
 }

@@ -194,3 +194,56 @@ async fn deleting_rows_or_dropping_objects_needs_no_restart() {
     server.psql("DROP TABLE leasehold_locks");
     assert!(Locks::new(store).inspect("job").await.unwrap().is_idle());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_waiters_renewal_that_has_to_wait_for_the_name_does_not_pass_the_holder() {
+    let server = Postgres::start();
+    let (store, waiter) = (backend(&server, "").await, claim("job").with_place(LONG));
+    let fence = grant(&store, &claim("job")).await;
+    assert_eq!(attempt(&store, &waiter).await, None);
+    // With the name locked, the server declines the renewal, and the client decides it.
+    let lock = "SELECT pg_advisory_lock('leasehold_locks'::regclass::int, hashtext('6a6f62'))";
+    let blocker = outsider(&server, lock).await;
+    let let_go = async move {
+        sleep(SHORT).await;
+        drop(blocker);
+    };
+    let (renewed, ()) = join(store.renew(renewal(&waiter, fence)), let_go).await;
+    assert_eq!(renewed.unwrap(), Renewal::NotHeld);
+    assert_eq!(attempt(&store, &waiter).await, None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_commit_that_waits_for_a_missing_standby_is_an_outage_and_keeps_no_connection() {
+    let server = Postgres::start();
+    let store = backend(&server, "").await;
+    server.psql("ALTER SYSTEM SET synchronous_standby_names = 'missing'");
+    server.psql("SELECT pg_reload_conf()");
+    eventually("a commit's wait is cancelled", async || {
+        // The setting takes a moment to come into force, and until then commits go through.
+        if let Err(error) = store.acquire(claim(&fastrand::u64(..).to_string())).await {
+            assert_eq!(error.kind(), ErrorKind::Unavailable);
+        }
+        log(&server).contains("canceling wait for synchronous replication")
+    })
+    .await;
+    assert_eq!(store.acquire(claim("job")).await.unwrap_err().kind(), ErrorKind::Unavailable);
+    let stuck = "SELECT count(*) FROM pg_stat_activity \
+                 WHERE application_name = 'leasehold' AND wait_event = 'SyncRep'";
+    eventually("no connection is left waiting", async || server.psql(stuck) == "0").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn inspecting_and_listing_outwait_the_roles_lock_timeout() {
+    let server = Postgres::start();
+    server.psql("ALTER ROLE postgres SET lock_timeout = '50ms'");
+    let locks = Locks::builder(backend(&server, "reply_timeout=1m").await);
+    let locks = locks.call_timeout(PATIENCE).build().unwrap();
+    let blocker = outsider(&server, "BEGIN; LOCK leasehold_locks").await;
+    let let_go = async move {
+        sleep(SHORT).await;
+        drop(blocker);
+    };
+    let ((one, all), ()) = join(join(locks.inspect("job"), locks.list("").all()), let_go).await;
+    assert!(one.unwrap().is_idle() && all.unwrap().is_empty());
+}

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use leasehold_api::backend::Attempt;
 use leasehold_api::{LockBackend, Locks};
-use leasehold_postgres::PostgresBackend;
 use leasehold_postgres::interop::deadpool_postgres::Manager;
 use leasehold_postgres::interop::tokio_postgres::NoTls;
 use leasehold_postgres::interop::{self, Pool};
+use leasehold_postgres::{PostgresBackend, PostgresBuilder};
 use test_servers::{PgBouncer, Postgres};
 
 use crate::scenarios::{self, LONG, PATIENCE, claim, eventually, grant};
@@ -46,7 +46,7 @@ async fn through_pgbouncer_waiters_poll_and_are_promised_no_wake_up() {
 async fn a_pool_through_pgbouncer_can_have_a_direct_listener() {
     let server = Postgres::start();
     let pooler = PgBouncer::start(&server);
-    let builder = PostgresBackend::builder(&server.url()).unwrap();
+    let builder = PostgresBuilder::from_url(&server.url());
     let store = interop::with_pool(builder, pool_of_one(&pooler.url())).connect().await.unwrap();
     scenarios::a_release_wakes_the_waiter(&backend(&server, "").await, &store).await;
 }

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use leasehold_api::{ErrorKind, Locks};
-use leasehold_postgres::PostgresBackend;
+use leasehold_postgres::PostgresBuilder;
 use test_servers::Postgres;
 
 use crate::scenarios::{self, attempt, claim, grant};
@@ -34,6 +34,7 @@ async fn a_role_that_may_not_create_is_pointed_to_a_schema_that_works() {
     let error = refusal(&url).await;
     assert_eq!(error.kind(), ErrorKind::Denied);
     assert!(error.to_string().contains("schema.sql"), "{error}");
+    assert!(error.to_string().contains("PostgresBuilder::schema_sql"), "{error}");
 
     let schema = include_str!("../../schema.sql");
     server.psql(schema);
@@ -77,7 +78,7 @@ async fn table_names_are_quoted_and_keep_locks_apart() {
     server.psql(r#"CREATE SCHEMA "o'dd ""one""""#);
     let longest = "x".repeat(55);
     for table in ["select", "Select", r#"o'dd "one".\'; DROP--é"#, "leasehold_locks_x", &longest] {
-        let builder = PostgresBackend::builder(&server.url()).unwrap().table(table);
+        let builder = PostgresBuilder::from_url(&server.url()).table(table);
         if table == "Select" {
             server.psql(&builder.schema_sql().unwrap());
         }

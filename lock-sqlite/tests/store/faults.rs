@@ -10,7 +10,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::File;
 use crate::scenarios::{
-    PATIENCE, attempt, claim, claim_for, grant, it_recovers_from_vandalism, release, renewal,
+    PATIENCE, attempt, claim, claim_for, eventually, grant, it_recovers_from_vandalism, release,
+    renewal,
 };
 
 const SHORT: Duration = Duration::from_millis(300);
@@ -44,6 +45,19 @@ async fn a_stuck_writer_is_an_outage_that_reads_outlast() {
     }
     drop(writer);
     grant(&store, &claim("job")).await;
+}
+
+#[tokio::test]
+async fn with_the_default_timeouts_a_stuck_writer_is_named_as_the_cause() {
+    let file = File::new();
+    let locks = Locks::new(SqliteBackend::connect(&file.url("")).await.unwrap());
+    let _writer = file.sql("BEGIN IMMEDIATE");
+    // On a busy machine the call timeout can come first now and then.
+    eventually("the cause is named", async || {
+        let error = locks.lock("job").try_acquire().await.unwrap_err();
+        error.to_string().contains("kept locked by another process")
+    })
+    .await;
 }
 
 #[tokio::test]

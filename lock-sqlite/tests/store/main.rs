@@ -28,8 +28,9 @@ impl File {
         format!("sqlite://{}?{options}", self.path().display())
     }
 
+    /// A backend whose calls outwait a slow disk.
     async fn backend(&self) -> SqliteBackend {
-        SqliteBackend::connect(&self.url("")).await.expect("opening the backend")
+        SqliteBackend::connect(&self.url("busy_timeout=30")).await.expect("opening the backend")
     }
 
     /// Runs SQL as an outsider. Any transaction stays open until the connection is dropped.

@@ -1,8 +1,10 @@
 //! URLs, paths and tables: each mistake is named at once, and harms no file.
 
-use futures_util::future::join_all;
+use std::time::Duration;
+
+use futures_util::future::{join, join_all};
 use leasehold_api::{Error, ErrorKind, LockBackend, Locks, Reach};
-use leasehold_sqlite::SqliteBackend;
+use leasehold_sqlite::{SqliteBackend, SqliteBuilder, Synchronous};
 
 use crate::File;
 use crate::scenarios::{attempt, claim, grant};
@@ -86,7 +88,8 @@ async fn unusable_paths_and_options_are_invalid() {
         (file.url("table=a&table=b"), "twice"),
         (file.url("table="), "a table name"),
         (file.url("synchronous=off"), "full or normal"),
-        (file.url("busy_timeout=5000"), "with a unit"),
+        (file.url("busy_timeout=5000"), "a bare number is seconds"),
+        (file.url("busy_timeout=1.5"), "whole seconds"),
         (file.url("busy_timeout=0s"), "above zero"),
     ] {
         let error = SqliteBackend::connect(&url).await.unwrap_err();
@@ -100,8 +103,7 @@ async fn unusable_paths_and_options_are_invalid() {
 async fn table_names_are_quoted_and_keep_locks_apart() {
     let file = File::new();
     for table in ["select", "a\"; DROP TABLE \"select", "{meta} ?1 'é'"] {
-        let open =
-            async || SqliteBackend::builder(file.path()).table(table).connect().await.unwrap();
+        let open = async || SqliteBuilder::file(file.path()).table(table).connect().await.unwrap();
         grant(&open().await, &claim("job")).await;
         assert_eq!(attempt(&open().await, &claim("job")).await, None);
     }
@@ -127,4 +129,25 @@ async fn giving_up_durability_is_declared_and_warned_of() {
     // Temporary folders are kept in memory on some machines, which is then the only warning.
     let locks = Locks::new(file.backend().await);
     assert_eq!(locks.capabilities().survives_restart(), locks.warnings().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn the_builder_overrides_a_url_and_reports_its_mistakes_on_connecting() {
+    let file = File::new();
+    let relaxed = |options| {
+        SqliteBuilder::from_url(&file.url(options)).synchronous(Synchronous::Normal).connect()
+    };
+    assert!(!relaxed("synchronous=full").await.unwrap().capabilities().survives_restart());
+    assert_eq!(relaxed("tabel=x").await.unwrap_err().kind(), ErrorKind::Invalid);
+}
+
+#[tokio::test]
+async fn creating_the_tables_outwaits_the_busy_timeout() {
+    let file = File::new();
+    let (writer, url) = (file.sql("BEGIN IMMEDIATE"), file.url("busy_timeout=10ms"));
+    let let_go = async move {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        drop(writer);
+    };
+    join(SqliteBackend::connect(&url), let_go).await.0.unwrap();
 }
