@@ -8,6 +8,7 @@ use leasehold_api::backend::{
     AcquireRequest, Attempt, LockAdmin, Release, ReleaseRequest, RenewRequest, Renewal,
 };
 use leasehold_api::{Capabilities, Error, LockBackend, async_trait};
+use tokio::runtime::Handle;
 
 use crate::config::{Cas, Servers, Settings};
 use crate::format::Keys;
@@ -28,7 +29,6 @@ pub struct RedisBackend {
     servers: Arc<Servers>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "there is one, behind an Arc")]
 pub(crate) enum Engine {
     Primary(Primary),
     Redlock(Redlock),
@@ -67,9 +67,9 @@ impl RedisBackend {
             (_, Cas::Lua) => Greeting::Subscribe(keys.channel_stem(), mailbox.clone()),
             (_, Cas::Watch) => Greeting::None,
         };
-        let (pool_size, trouble) = (settings.pool_size, Arc::default());
+        let (pool_size, trouble, runtime) = (settings.pool_size, Arc::default(), Handle::current());
         let blueprint =
-            Blueprint { dialer, greeting, replicas, pool_size, application_pool, trouble };
+            Blueprint { dialer, greeting, replicas, pool_size, application_pool, trouble, runtime };
 
         let (topology, reached) = match &servers {
             Servers::Single(address) => {
@@ -99,6 +99,10 @@ impl RedisBackend {
             }
         };
         health::admit(&reached, &keys, needs).await?;
+        // In the background, so that a frozen shard does not hold up the start.
+        for node in topology.primaries().into_iter().filter(|node| !Arc::ptr_eq(node, &reached)) {
+            tokio::spawn(async move { health::warn_of_eviction(&node).await });
+        }
         let primary = Primary::new(topology, keys, cas, replicas, timeout, mailbox);
         Ok(Self { engine: Engine::Primary(primary).into(), servers: servers.into() })
     }
@@ -109,22 +113,22 @@ impl RedisBackend {
 impl LockBackend for RedisBackend {
     async fn acquire(&self, request: AcquireRequest) -> Result<Attempt, Error> {
         match &*self.engine {
-            Engine::Primary(primary) => primary.acquire(request).await,
-            Engine::Redlock(redlock) => Box::pin(redlock.acquire(request)).await,
+            Engine::Primary(primary) => primary.acquire(&request).await,
+            Engine::Redlock(redlock) => Box::pin(redlock.acquire(&request)).await,
         }
     }
 
     async fn renew(&self, request: RenewRequest) -> Result<Renewal, Error> {
         match &*self.engine {
-            Engine::Primary(primary) => primary.renew(request).await,
-            Engine::Redlock(redlock) => Box::pin(redlock.renew(request)).await,
+            Engine::Primary(primary) => primary.renew(&request).await,
+            Engine::Redlock(redlock) => Box::pin(redlock.renew(&request)).await,
         }
     }
 
     async fn release(&self, request: ReleaseRequest) -> Result<Release, Error> {
         match &*self.engine {
-            Engine::Primary(primary) => primary.release(request).await,
-            Engine::Redlock(redlock) => Box::pin(redlock.release(request)).await,
+            Engine::Primary(primary) => primary.release(&request).await,
+            Engine::Redlock(redlock) => Box::pin(redlock.release(&request)).await,
         }
     }
 

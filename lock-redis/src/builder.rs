@@ -10,7 +10,7 @@ use crate::backend::RedisBackend;
 use crate::config::{Cas, Servers, Settings};
 use crate::net::{Credentials, Tls};
 
-/// The settings of a [`RedisBackend`]. Each has a URL option of the same name.
+/// The settings of a [`RedisBackend`]. A URL can express all of them.
 ///
 /// An address is `host`, `host:port` or `[ipv6]:port`. Mistakes are reported by
 /// [`connect`](Self::connect).
@@ -129,7 +129,7 @@ impl RedisBuilder {
     }
 
     /// Sets how long a server may stay silent before its connection is replaced: 2 s by default.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
+    pub fn reply_timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = timeout;
         self
     }

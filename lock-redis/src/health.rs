@@ -8,7 +8,7 @@ use leasehold_api::{Error, ErrorKind};
 use redis::{FromRedisValue, Value};
 
 use crate::format::Keys;
-use crate::net::{Node, info_field, invalid};
+use crate::net::{Node, info_field, invalid, unavailable};
 use crate::scripts::RIGHTS;
 
 /// What a topology expects of its servers.
@@ -44,10 +44,14 @@ pub(crate) async fn admit(node: &Node, keys: &Keys, needs: Needs) -> Result<(), 
     if needs.scripts {
         check_rights(node, keys).await?;
     }
+    warn_of_eviction(node).await;
+    Ok(())
+}
+
+pub(crate) async fn warn_of_eviction(node: &Node) {
     if let Some(warning) = info(node).await.ok().and_then(|info| eviction(node, &info)) {
         tracing::warn!("{warning}");
     }
-    Ok(())
 }
 
 async fn check_rights(node: &Node, keys: &Keys) -> Result<(), Error> {
@@ -84,8 +88,7 @@ pub(crate) async fn warnings(
     let reports = join_all(nodes.iter().map(|node| tokio::time::timeout(patience, info(node))));
     let mut answered = false;
     for (node, report) in nodes.iter().zip(reports.await) {
-        let silent =
-            || crate::net::unavailable(format!("Redis at {} is not answering", node.address()));
+        let silent = || unavailable(format!("Redis at {} is not answering", node.address()));
         match report.unwrap_or_else(|_| Err(silent())) {
             Ok(info) => {
                 answered = true;
@@ -97,7 +100,7 @@ pub(crate) async fn warnings(
             }
         }
     }
-    if answered { Ok(warnings) } else { Err(crate::net::unavailable(warnings.join(" "))) }
+    if answered { Ok(warnings) } else { Err(unavailable(warnings.join(" "))) }
 }
 
 async fn info(node: &Node) -> Result<String, Error> {

@@ -27,4 +27,6 @@ mod topology;
 
 pub use backend::RedisBackend;
 pub use builder::RedisBuilder;
-pub use config::{Cas, SCHEMES};
+pub use config::Cas;
+#[doc(hidden)]
+pub use config::SCHEMES;

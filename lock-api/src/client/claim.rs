@@ -65,7 +65,8 @@ impl Claim {
             name: self.name.clone(),
             owner: self.owner,
             // A renewal may be on its way, so the deadline alone is no bound.
-            lifetime: lease.deadline().remaining() + lease.ttl(),
+            lifetime: lease.deadline().instant().saturating_duration_since(Instant::now())
+                + lease.ttl(),
             keep_until,
             was_held: true,
             duty: self.duty.take().or_else(|| Some(self.client.unsettled.token())),

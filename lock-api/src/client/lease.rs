@@ -198,7 +198,7 @@ impl Lease {
     fn finish(&self, trust: &mut Trust, end: End) {
         trust.end = Some(end);
         self.0.ended.notify_waiters();
-        telemetry::hold_ended(self.0.granted.elapsed(), end != End::Released);
+        telemetry::hold_ended(self.0.granted, end != End::Released);
         if end != End::Released {
             let reason = self.reason(trust, end);
             tracing::warn!(lock = self.name(), fence = self.fence(), reason, "lease lost");

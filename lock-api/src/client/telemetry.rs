@@ -3,21 +3,21 @@
 
 #[cfg(feature = "metrics")]
 mod recorded {
-    use std::time::Duration;
+    use tokio::time::Instant;
 
     use metrics::{counter, gauge, histogram};
 
-    pub(crate) fn waited(time: Duration, outcome: &'static str) {
-        histogram!("leasehold_wait_seconds", "outcome" => outcome).record(time);
+    pub(crate) fn waited(since: Instant, outcome: &'static str) {
+        histogram!("leasehold_wait_seconds", "outcome" => outcome).record(since.elapsed());
     }
 
     pub(crate) fn hold_began() {
         gauge!("leasehold_locks_held").increment(1);
     }
 
-    pub(crate) fn hold_ended(time: Duration, lost: bool) {
+    pub(crate) fn hold_ended(since: Instant, lost: bool) {
         gauge!("leasehold_locks_held").decrement(1);
-        histogram!("leasehold_hold_seconds").record(time);
+        histogram!("leasehold_hold_seconds").record(since.elapsed());
         counter!("leasehold_losses_total").increment(lost.into());
     }
 
@@ -28,11 +28,11 @@ mod recorded {
 
 #[cfg(not(feature = "metrics"))]
 mod recorded {
-    use std::time::Duration;
+    use tokio::time::Instant;
 
-    pub(crate) fn waited(_: Duration, _: &'static str) {}
+    pub(crate) fn waited(_: Instant, _: &'static str) {}
     pub(crate) fn hold_began() {}
-    pub(crate) fn hold_ended(_: Duration, _: bool) {}
+    pub(crate) fn hold_ended(_: Instant, _: bool) {}
     pub(crate) fn store_failed(_: &'static str) {}
 }
 

@@ -90,7 +90,7 @@ pub(super) async fn acquire(
         Ok(None) => "busy",
         Err(_) => "error",
     };
-    telemetry::waited(started.elapsed(), outcome);
+    telemetry::waited(started, outcome);
     result.map_err(|error| {
         error.reword(|cause| {
             let ttl = human(ttl);

@@ -118,7 +118,7 @@ impl Settings {
         let faults = [
             (
                 self.timeout < Duration::from_millis(1) || self.timeout > MAX_TIMEOUT,
-                "timeout must be from 1ms to 10m",
+                "reply_timeout must be from 1ms to 10m",
             ),
             (!(1..=MAX_POOL_SIZE).contains(&self.pool_size), "pool_size must be from 1 to 1024"),
             (

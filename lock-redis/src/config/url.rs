@@ -14,6 +14,7 @@ use super::settings::{Cas, Servers, Settings};
 use crate::net::{Credentials, Tls, invalid};
 
 /// Every URL scheme that [`RedisBackend::connect`](crate::RedisBackend::connect) accepts.
+#[doc(hidden)]
 pub const SCHEMES: &[&str] = &[
     "redis",
     "rediss",
@@ -28,8 +29,8 @@ pub const SCHEMES: &[&str] = &[
     "redlocks",
 ];
 
-const OPTIONS: &str = "prefix, cas, replicas, db, timeout, pool_size, max_ttl, restart_guard, \
-                       user, pass, sentinel_user, sentinel_password, tls_ca, tls_cert, tls_key";
+const OPTIONS: &str = "prefix, cas, replicas, db, reply_timeout, pool_size, max_ttl, restart_guard, \
+                       user, password, sentinel_user, sentinel_password, tls_ca, tls_cert, tls_key";
 
 impl Settings {
     pub(crate) fn from_url(url: &str) -> Result<(Servers, Self), Error> {
@@ -133,7 +134,7 @@ impl<'a> Options<'a> {
             }
             "replicas" => settings.replicas = number(name, &value)?,
             "db" => settings.database = number("the database", &value)?,
-            "timeout" => settings.timeout = duration(name, &value)?,
+            "reply_timeout" => settings.timeout = duration(name, &value)?,
             "pool_size" => settings.pool_size = number(name, &value)?,
             "max_ttl" => settings.max_ttl = Some(duration(name, &value)?),
             "restart_guard" => {
@@ -141,7 +142,8 @@ impl<'a> Options<'a> {
                 settings.restart_guard = Some(choice(name, &value, words)?);
             }
             "user" => once(&mut settings.credentials.user, value)?,
-            "pass" => once(&mut settings.credentials.password, value)?,
+            // redis-rs spells it `pass` for a socket.
+            "password" | "pass" => once(&mut settings.credentials.password, value)?,
             "sentinel_user" => settings.sentinel_credentials.user = Some(value),
             "sentinel_password" => settings.sentinel_credentials.password = Some(value),
             "tls_ca" => tls(settings)?.ca = Some(value.into()),
@@ -177,8 +179,10 @@ fn number<T: FromStr>(what: &str, value: &str) -> Result<T, Error> {
 }
 
 fn duration(name: &str, value: &str) -> Result<Duration, Error> {
-    humantime::parse_duration(value)
-        .map_err(|_| invalid(format!("{name} must be a duration with a unit, such as 500ms or 1m")))
+    let seconds = value.parse().map(Duration::from_secs);
+    seconds.or_else(|_| humantime::parse_duration(value)).map_err(|_| {
+        invalid(format!("{name} must be whole seconds or carry a unit, as in 500ms or 1m"))
+    })
 }
 
 fn choice<T, const N: usize>(name: &str, value: &str, words: [(&str, T); N]) -> Result<T, Error> {

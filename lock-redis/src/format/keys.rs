@@ -3,6 +3,7 @@
 //! A lock's key is the prefix and its name. Every other key has a control character after the
 //! prefix, which no name can have.
 
+use std::fmt::Write;
 use std::sync::Arc;
 
 use leasehold_api::Error;
@@ -54,10 +55,17 @@ impl Keys {
 
     /// The key of a lock's queue and shared holders.
     pub(crate) fn ledger(&self, name: &Name, slot: u16) -> String {
-        match self.only_counter {
-            Some(_) => [&self.prefix, "\x1fqueue:", name.as_str()].concat(),
-            None => format!("{}{SEPARATOR}{{{}}}queue:{name}", self.prefix, tag_for(slot)),
+        let mut key = String::new();
+        self.append_ledger(&mut key, name, slot);
+        key
+    }
+
+    pub(crate) fn append_ledger(&self, text: &mut String, name: &Name, slot: u16) {
+        text.extend([&self.prefix, "\x1f"]);
+        if self.only_counter.is_none() {
+            let _ = write!(text, "{{{}}}", tag_for(slot));
         }
+        text.extend(["queue:", name.as_str()]);
     }
 
     /// The counter's key, as the one common key of a script call.

@@ -6,4 +6,4 @@ mod value;
 
 pub(crate) use keys::{COUNTER_MEMBER, Keys};
 pub(crate) use snapshot::Snapshot;
-pub(crate) use value::{Hold, SHARED, encode_claimant, millis};
+pub(crate) use value::{Hold, SHARED, append_claimant, millis};

@@ -38,15 +38,16 @@ impl Hold {
 
     pub(crate) fn encode(&self) -> String {
         let (token, since) = (self.owner.token(), self.since.as_millis());
-        encode_claimant(format!("lh1 {token} {} {since} ", self.fence), &self.claimant)
+        let mut text = format!("lh1 {token} {} {since} ", self.fence);
+        append_claimant(&mut text, &self.claimant);
+        text
     }
 }
 
-/// Appends a claimant. The label comes last, so it needs no escaping.
-pub(crate) fn encode_claimant(mut text: String, claimant: &Claimant) -> String {
+/// The label comes last, so it needs no escaping.
+pub(crate) fn append_claimant(text: &mut String, claimant: &Claimant) {
     let host = utf8_percent_encode(claimant.host(), ESCAPED_IN_HOST);
     let _ = write!(text, "{} {host} {}", claimant.pid(), claimant.label().unwrap_or_default());
-    text
 }
 
 pub(super) fn decode_claimant(text: &str) -> Option<Claimant> {

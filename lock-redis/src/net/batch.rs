@@ -1,6 +1,7 @@
 //! The task that sends whatever is pending, with no timer, in as few script calls as it can.
 //!
-//! It is one task, so a release never overtakes the acquire that it undoes.
+//! It is one task, and callers bypass it only when nothing else is unanswered, so a release never
+//! overtakes the acquire that it undoes.
 
 use std::sync::Arc;
 
@@ -10,16 +11,14 @@ use redis::{Cmd, RedisError, Value};
 
 use super::failure::Failure;
 use super::link::{Link, Session};
+use super::pace::Pace;
 use super::pool::{Pool, Priority};
 use super::queue::{Pending, Queue, fail};
-use super::script::{Delivery, Reply, Script, merge};
-
-/// Calls in flight for each priority. Fewer leave a long link idle, and more shrink the batches.
-const IN_FLIGHT: usize = 4;
+use super::script::{Delivery, Reply, merge};
 
 pub(super) struct Batcher {
     pub(super) link: Arc<Link>,
-    pub(super) queue: Arc<Queue>,
+    pub(super) queue: Queue,
     pub(super) pool: Pool,
     pub(super) replicas: u16,
     /// How long WAIT may take, in milliseconds.
@@ -27,10 +26,14 @@ pub(super) struct Batcher {
 }
 
 impl Batcher {
-    pub(super) async fn run(self) {
+    pub(super) async fn run(self: Arc<Self>) {
         loop {
-            while self.queue.is_empty() {
-                self.queue.arrived.notified().await;
+            // A live connection is watched even with nothing to send, so that its loss is announced.
+            while self.queue.is_empty() && self.link.live().is_none() {
+                tokio::select! {
+                    () = self.queue.arrived.notified() => {}
+                    () = self.link.dialled.notified() => {}
+                }
             }
             match self.link.session().await {
                 Ok(session) => self.serve(&session).await,
@@ -43,39 +46,32 @@ impl Batcher {
     /// Returns when the connection breaks. Calls still in flight are dropped, which fails them.
     async fn serve(&self, session: &Session) {
         let mut flights = FuturesUnordered::new();
-        let mut in_flight = [0; 2];
-        let mut taught: Vec<&Script> = Vec::new();
+        let mut pace = Pace::new(self.replicas > 0);
         let mut broken = std::pin::pin!(session.broken.cancelled());
         loop {
-            for priority in [Priority::Urgent, Priority::Ordinary] {
-                while in_flight[priority as usize] < IN_FLIGHT {
-                    let groups = self.queue.take(priority);
-                    if groups.is_empty() {
-                        break;
-                    }
-                    for group in groups {
-                        let script = group[0].call.script;
-                        let by_hash = taught.iter().any(|known| std::ptr::eq(*known, script));
-                        taught.extend((!by_hash).then_some(script));
-                        in_flight[priority as usize] += 1;
-                        // A forced yield between two sends could swap their order.
-                        flights.push(tokio::task::unconstrained(async move {
-                            self.send(session, group, by_hash).await;
-                            priority
-                        }));
-                    }
+            pace.gather().await;
+            let pending = [Priority::Urgent, Priority::Ordinary].map(|lane| self.queue.len(lane));
+            for priority in pace.lanes_to_send(pending) {
+                for group in self.queue.take(priority) {
+                    let flight = pace.depart(priority);
+                    // A forced yield between two sends could swap their order.
+                    flights.push(tokio::task::unconstrained(async move {
+                        self.send(session, group).await;
+                        flight
+                    }));
                 }
             }
             tokio::select! {
                 biased;
-                Some(priority) = flights.next() => in_flight[priority as usize] -= 1,
+                Some(flight) = flights.next() => pace.land(flight),
                 () = &mut broken => return,
                 () = self.queue.arrived.notified() => {}
             }
         }
     }
 
-    async fn send(&self, session: &Session, mut group: Vec<Pending>, by_hash: bool) {
+    pub(super) async fn send(&self, session: &Session, mut group: Vec<Pending>) {
+        let by_hash = session.knows(group[0].call.script);
         let mut answer = self.evaluate(session, &mut group, by_hash).await;
         if matches!(&answer, Ok((Value::ServerError(error), _)) if error.code() == "NOSCRIPT") {
             answer = self.evaluate(session, &mut group, false).await;
@@ -84,7 +80,7 @@ impl Batcher {
         match answer {
             Ok((Value::Array(values), replicated)) if values.len() == group.len() => {
                 for (pending, value) in group.into_iter().zip(values) {
-                    let _ = pending.reply.send(match value {
+                    pending.answer(match value {
                         Value::ServerError(error) => Err(failed(error)),
                         value => Ok(Reply { value, replicated }),
                     });
@@ -117,8 +113,17 @@ impl Batcher {
         if let Some(mut borrowed) = borrowed {
             let mut pipeline = lead_in(asking, command);
             pipeline.cmd("WAIT").arg(self.replicas).arg(self.replication_limit);
-            let (value, copies): (Value, Value) = Box::pin(borrowed.query(&pipeline)).await?;
-            return Ok((value, matches!(copies, Value::Int(n) if n >= self.replicas.into())));
+            return match Box::pin(borrowed.query(&pipeline)).await? {
+                (Value::ServerError(error), _) if error.code() == "NOSCRIPT" => {
+                    Ok((Value::ServerError(error), false))
+                }
+                (Value::ServerError(error), _) => Err(borrowed.failed(error.into())),
+                // The script has run, so this refusal must not lead to another try.
+                (_, Value::ServerError(error)) => Err(borrowed.failed(error.into()).error.into()),
+                (value, copies) => {
+                    Ok((value, matches!(copies, Value::Int(n) if n >= self.replicas.into())))
+                }
+            };
         }
         let mut connection = session.connection.clone();
         let reply: Result<Value, RedisError> = if asking {

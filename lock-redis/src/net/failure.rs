@@ -64,6 +64,7 @@ fn classify(error: &RedisError, text: &str) -> (ErrorKind, &'static str) {
         (RedisKind::AuthenticationFailed, _) | (_, "NOAUTH" | "WRONGPASS" | "DENIED") => {
             (ErrorKind::Denied, " did not accept the credentials")
         }
+        (RedisKind::Client, _) => (ErrorKind::Store, " failed"),
         (RedisKind::Io, _) if says("invalid peer certificate") => (
             ErrorKind::Denied,
             " has a certificate that is not trusted (name a private CA with tls_ca=)",
@@ -83,7 +84,12 @@ fn classify(error: &RedisError, text: &str) -> (ErrorKind, &'static str) {
             "READONLY" | "LOADING" | "BUSY" | "MASTERDOWN" | "CLUSTERDOWN" | "OOM" | "MISCONF"
             | "NOREPLICAS" | "TRYAGAIN" | "MOVED" | "ASK" | "UNBLOCKED",
         ) => (ErrorKind::Unavailable, " cannot serve for now"),
-        _ if says("max number of clients") => (ErrorKind::Unavailable, " cannot serve for now"),
+        _ if says("max number of clients")
+            || says("with replica instances")
+            || is_mid_migration(error) =>
+        {
+            (ErrorKind::Unavailable, " cannot serve for now")
+        }
         (kind, code)
             if kind == RedisKind::RESP3NotSupported || code == "NOPROTO" || says("'HELLO'") =>
         {
@@ -98,6 +104,18 @@ fn classify(error: &RedisError, text: &str) -> (ErrorKind, &'static str) {
     }
 }
 
+/// Whether a script touched a key that has left a migrating slot since the script began. Ours do
+/// that only before their first write.
+fn is_mid_migration(error: &RedisError) -> bool {
+    let says = |words| error.detail().is_some_and(|detail| detail.contains(words));
+    says("non local key") || says("during rehashing")
+}
+
+/// Whether the server will not run a command for this user, as opposed to not just now.
+pub(super) fn is_forbidden(error: &RedisError) -> bool {
+    matches!(error.code(), Some("NOPERM" | "ERR"))
+}
+
 fn advise(server: &Address, error: &RedisError) -> Option<Advice> {
     let target = || {
         let (address, slot) = error.redirect_node()?;
@@ -108,6 +126,7 @@ fn advise(server: &Address, error: &RedisError) -> Option<Advice> {
         "MOVED" => target().map(|(slot, address)| Advice::Moved(slot, address)),
         "ASK" => target().map(|(slot, address)| Advice::Ask(slot, address)),
         "TRYAGAIN" => Some(Advice::TryAgain),
+        "ERR" if is_mid_migration(error) => Some(Advice::TryAgain),
         "READONLY" => Some(Advice::Demoted),
         _ => None,
     }

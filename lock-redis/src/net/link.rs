@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use leasehold_api::{Error, ErrorKind};
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{FromRedisValue, Pipeline, PushInfo, PushKind, RedisError, Value};
@@ -17,8 +18,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::address::Address;
 use super::dialer::Dialer;
-use super::failure::{Advice, Failure, unavailable};
-use leasehold_api::ErrorKind;
+use super::failure::{Advice, Failure, is_forbidden, unavailable};
+use super::script::Script;
 
 /// The least time between failed dials, so that a dead server is not hammered.
 const REDIAL: Duration = Duration::from_millis(20);
@@ -53,6 +54,8 @@ pub(crate) struct Link {
     session: Mutex<Option<Arc<Session>>>,
     /// Held while dialling. It keeps when the last dial failed, and why.
     dialling: tokio::sync::Mutex<Option<(Instant, Failure)>>,
+    /// Told of each new connection.
+    pub(super) dialled: Notify,
     down: AtomicBool,
     retired: CancellationToken,
 }
@@ -63,6 +66,18 @@ pub(super) struct Session {
     pub(super) tag: Arc<str>,
     pub(super) broken: CancellationToken,
     listening: bool,
+    /// The scripts whose source has been sent.
+    taught: Mutex<Vec<&'static Script>>,
+}
+
+impl Session {
+    /// Whether the script was sent before. If not, the caller is to send its source now.
+    pub(super) fn knows(&self, script: &'static Script) -> bool {
+        let mut taught = self.taught.lock();
+        let known = taught.iter().any(|other| std::ptr::eq(*other, script));
+        taught.extend((!known).then_some(script));
+        known
+    }
 }
 
 impl Link {
@@ -79,6 +94,7 @@ impl Link {
             trouble,
             session: Mutex::default(),
             dialling: tokio::sync::Mutex::default(),
+            dialled: Notify::new(),
             down: AtomicBool::new(false),
             retired: CancellationToken::new(),
         })
@@ -144,7 +160,7 @@ impl Link {
         *last_failure = dialled.as_ref().err().map(|failure| (Instant::now(), failure.clone()));
         self.down.store(dialled.is_err(), Ordering::Relaxed);
         *self.session.lock() = dialled.as_ref().ok().cloned();
-        dialled.inspect_err(|_| self.trouble.notify_one())
+        dialled.inspect(|_| self.dialled.notify_one()).inspect_err(|_| self.trouble.notify_one())
     }
 
     /// Describes an error, and breaks the connection if a new one might do better. That includes
@@ -163,7 +179,7 @@ impl Link {
         failure
     }
 
-    pub(super) fn lost(&self) -> Failure {
+    fn lost(&self) -> Failure {
         unavailable(format!("the connection to Redis at {} was lost", self.address)).into()
     }
 
@@ -177,7 +193,7 @@ impl Link {
         }
     }
 
-    fn live(&self) -> Option<Arc<Session>> {
+    pub(super) fn live(&self) -> Option<Arc<Session>> {
         self.session.lock().clone().filter(|session| !session.broken.is_cancelled())
     }
 
@@ -204,7 +220,7 @@ impl Link {
         let (tag, listening) = match &self.greeting {
             Greeting::None => (String::new(), false),
             Greeting::Subscribe(channel, _) => match connection.subscribe(channel).await {
-                Err(error) if error.code().is_none() => return Err(describe(error)),
+                Err(error) if !is_forbidden(&error) => return Err(describe(error)),
                 subscribed => (channel.clone(), subscribed.is_ok()),
             },
             Greeting::Identify { required } => {
@@ -212,21 +228,21 @@ impl Link {
                     redis::cmd("INFO").arg("server").query_async::<String>(&mut connection).await;
                 match info.as_deref().map(|info| info_field(info, "run_id")) {
                     Ok(Some(run_id)) => (run_id.to_owned(), false),
-                    Err(error) if error.code().is_none() => return Err(describe(error.clone())),
+                    Err(error) if !is_forbidden(error) => return Err(describe(error.clone())),
                     _ if *required => return Err(self.anonymous().into()),
                     _ => (self.address.to_string(), false),
                 }
             }
         };
-        Ok(Session { connection, tag: tag.into(), broken, listening })
+        Ok(Session { connection, tag: tag.into(), broken, listening, taught: Mutex::default() })
     }
 
-    fn anonymous(&self) -> leasehold_api::Error {
+    fn anonymous(&self) -> Error {
         let message = format!(
             "Redis at {} does not give its run_id: allow this user INFO, or set restart_guard=off",
             self.address
         );
-        leasehold_api::Error::new(ErrorKind::Denied, message)
+        Error::new(ErrorKind::Denied, message)
     }
 }
 

@@ -1,8 +1,13 @@
 //! One server: its link, the batcher on that link, and its pool.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
+use tokio::task::unconstrained;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::address::Address;
@@ -25,13 +30,14 @@ pub(crate) struct Blueprint {
     pub(crate) application_pool: Option<deadpool_redis::Pool>,
     /// Notified whenever any node fails.
     pub(crate) trouble: Arc<Notify>,
+    /// Where the backend was connected. A caller's own runtime may not last as long.
+    pub(crate) runtime: Handle,
 }
 
 pub(crate) struct Node {
     pub(crate) link: Arc<Link>,
-    queue: Arc<Queue>,
-    pool: Pool,
-    batcher: AbortOnDropHandle<()>,
+    batcher: Arc<Batcher>,
+    task: AbortOnDropHandle<()>,
 }
 
 impl Blueprint {
@@ -49,16 +55,15 @@ impl Blueprint {
         let (timeout, trouble) = (self.dialer.timeout, self.trouble.clone());
         let pool = Pool::new(address.clone(), connections, timeout, trouble.clone());
         let link = Link::new(address, self.dialer.clone(), greeting, trouble);
-        let queue = Arc::<Queue>::default();
-        let batcher = Batcher {
+        let batcher = Arc::new(Batcher {
             link: link.clone(),
-            queue: queue.clone(),
-            pool: pool.clone(),
+            queue: Queue::default(),
+            pool,
             replicas: self.replicas,
             replication_limit: (timeout / 2).as_millis().max(1),
-        };
-        let batcher = AbortOnDropHandle::new(tokio::spawn(batcher.run()));
-        Ok(Arc::new(Node { link, queue, pool, batcher }))
+        });
+        let task = AbortOnDropHandle::new(self.runtime.spawn(batcher.clone().run()));
+        Ok(Arc::new(Node { link, batcher, task }))
     }
 }
 
@@ -68,25 +73,74 @@ impl Node {
     }
 
     /// Queues an operation at once, before the future is polled.
+    pub(crate) fn submit(
+        &self,
+        call: Call,
+    ) -> impl Future<Output = Result<Reply, Failure>> + Send + use<> {
+        let (reply, answer) = oneshot::channel();
+        self.enqueue(self.batcher.queue.admit(call, Delivery::Batched, reply).0);
+        answered(Finishing(None), answer)
+    }
+
+    /// Runs an operation. With nothing to batch it with, the caller sends it, which spares two
+    /// switches between tasks and often between threads.
     pub(crate) fn call(
         &self,
         call: Call,
         delivery: Delivery,
-    ) -> impl Future<Output = Result<Reply, Failure>> + Send + use<'_> {
+    ) -> impl Future<Output = Result<Reply, Failure>> + Send + use<> {
         let (reply, answer) = oneshot::channel();
-        let is_served = !self.batcher.is_finished();
-        if is_served {
-            self.queue.push(Pending { call, delivery, reply });
-        }
-        async move {
-            if !is_served {
-                return Err(unavailable("the runtime that connected to Redis has shut down").into());
-            }
-            answer.await.unwrap_or_else(|_| Err(self.link.lost()))
+        let (pending, is_solitary) = self.batcher.queue.admit(call, delivery, reply);
+        let Some(session) = is_solitary.then(|| self.link.live()).flatten() else {
+            self.enqueue(pending);
+            return answered(Finishing(None), answer);
+        };
+        let (batcher, group) = (self.batcher.clone(), vec![pending]);
+        let flight = unconstrained(async move { batcher.send(&session, group).await });
+        answered(Finishing(Some(Box::pin(flight))), answer)
+    }
+
+    fn enqueue(&self, pending: Pending) {
+        if self.task.is_finished() {
+            pending.answer(Err(
+                unavailable("the runtime that connected to Redis has shut down").into()
+            ));
+        } else {
+            self.batcher.queue.push(pending);
         }
     }
 
     pub(crate) async fn borrow(&self, priority: Priority) -> Result<Borrowed, Failure> {
-        self.pool.borrow(priority).await
+        self.batcher.pool.borrow(priority).await
+    }
+}
+
+async fn answered(
+    flight: Finishing,
+    answer: oneshot::Receiver<Result<Reply, Failure>>,
+) -> Result<Reply, Failure> {
+    flight.await;
+    answer.await.unwrap_or_else(|_| Err(unavailable("the connection to Redis was lost").into()))
+}
+
+/// A call that carries on as a task if it is dropped, so that a silent server is still noticed.
+struct Finishing(Option<BoxFuture<'static, ()>>);
+
+impl Future for Finishing {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        self.0.take_if(|flight| flight.as_mut().poll(context).is_ready());
+        if self.0.is_some() { Poll::Pending } else { Poll::Ready(()) }
+    }
+}
+
+impl Drop for Finishing {
+    fn drop(&mut self) {
+        if let Some(flight) = self.0.take()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            runtime.spawn(flight);
+        }
     }
 }

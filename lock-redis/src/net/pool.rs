@@ -6,7 +6,7 @@ use std::time::Duration;
 use deadpool_redis::{Connection, Manager, PoolError, Runtime};
 use leasehold_api::ErrorKind;
 use redis::aio::ConnectionLike;
-use redis::{Cmd, FromRedisValue, Pipeline, RedisFuture, RedisResult, Value};
+use redis::{Cmd, FromRedisValue, Pipeline, RedisError, RedisFuture, RedisResult, Value};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use super::address::Address;
@@ -126,22 +126,25 @@ impl Borrowed {
             tokio::time::timeout(pool.timeout, pipeline.query_async(&mut Strict(connection)))
                 .await
                 .unwrap_or_else(|_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into()));
-        reply.map_err(|error| {
-            let silent = error.is_io_error();
-            let failure = Failure::new(&pool.address, error);
-            if silent || failure.advice == Advice::Demoted {
-                drop(self.connection.take().map(Connection::take));
-                pool.discard_idle();
-            } else if failure.error.kind() == ErrorKind::Unavailable {
-                pool.trouble.notify_one();
-            }
-            failure
-        })
+        reply.map_err(|error| self.failed(error))
+    }
+
+    /// Describes an error, and closes the connections if new ones might do better.
+    pub(super) fn failed(&mut self, error: RedisError) -> Failure {
+        let silent = error.is_io_error();
+        let failure = Failure::new(&self.pool.address, error);
+        if silent || failure.advice == Advice::Demoted {
+            drop(self.connection.take().map(Connection::take));
+            self.pool.discard_idle();
+        } else if failure.error.kind() == ErrorKind::Unavailable {
+            self.pool.trouble.notify_one();
+        }
+        failure
     }
 }
 
-/// Reports a refused EXEC as the server's error. redis-rs would call it a reply of the wrong type,
-/// which hides whether the transaction ran.
+/// Tells a transaction that was refused from one that ran and had a command fail. redis-rs calls the
+/// first a reply of the wrong type, and the second could pass for a refusal that is safe to retry.
 struct Strict<'a>(&'a mut Connection);
 
 impl ConnectionLike for Strict<'_> {
@@ -157,10 +160,16 @@ impl ConnectionLike for Strict<'_> {
     ) -> RedisFuture<'a, Vec<Value>> {
         Box::pin(async move {
             let replies = self.0.req_packed_commands(pipeline, offset, count).await?;
-            match replies.as_slice() {
-                [Value::ServerError(error)] if pipeline.is_transaction() => {
-                    Err(error.clone().into())
-                }
+            let failed = |reply: &Value| matches!(reply, Value::ServerError(_));
+            match replies.first().filter(|_| pipeline.is_transaction()) {
+                Some(Value::ServerError(error)) => Err(error.clone().into()),
+                Some(Value::Array(each)) => match each.iter().find(|reply| failed(reply)) {
+                    Some(Value::ServerError(error)) => {
+                        let what = "the transaction ran, but one of its commands failed";
+                        Err((redis::ErrorKind::Client, what, error.to_string()).into())
+                    }
+                    _ => Ok(replies),
+                },
                 _ => Ok(replies),
             }
         })

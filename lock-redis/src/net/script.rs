@@ -44,14 +44,45 @@ pub(crate) struct Call {
     pub(crate) slot: u16,
     /// The first keys of the call, which are the same for every operation in it.
     pub(crate) common_keys: Arc<[String]>,
-    pub(crate) key: String,
-    pub(crate) companion: Option<String>,
-    pub(crate) argument: String,
-    /// Appended to the argument, unless the operation before had the same.
-    pub(crate) terms: String,
+    pub(crate) words: Words,
     /// Held until the server has answered.
     #[expect(dead_code, reason = "it is kept for when it is dropped")]
     pub(crate) pass: Option<Pass>,
+}
+
+/// An operation's key, companion key (or nothing), argument and terms, in one allocation. The terms
+/// are appended to the argument, unless the operation before had the same.
+pub(crate) struct Words {
+    text: String,
+    ends: [usize; 3],
+}
+
+impl Words {
+    /// Each function appends one word.
+    pub(crate) fn new(writers: [&dyn Fn(&mut String); 4]) -> Self {
+        let mut text = String::with_capacity(160);
+        let [key, companion, argument, _] = writers.map(|write| {
+            write(&mut text);
+            text.len()
+        });
+        Self { text, ends: [key, companion, argument] }
+    }
+
+    fn key(&self) -> &str {
+        &self.text[..self.ends[0]]
+    }
+
+    fn companion(&self) -> Option<&str> {
+        Some(&self.text[self.ends[0]..self.ends[1]]).filter(|key| !key.is_empty())
+    }
+
+    fn terms(&self) -> &str {
+        &self.text[self.ends[2]..]
+    }
+
+    fn argument(&self, with_terms: bool) -> &str {
+        &self.text[self.ends[1]..if with_terms { self.text.len() } else { self.ends[2] }]
+    }
 }
 
 /// How an operation is sent when its slot is being migrated.
@@ -79,27 +110,23 @@ pub(super) fn merge<'a>(
     by_hash: bool,
 ) -> Option<Cmd> {
     let (first, count) = (calls.clone().next()?, calls.len());
-    let keys = first.common_keys.len() + count * (1 + usize::from(first.companion.is_some()));
+    let keys =
+        first.common_keys.len() + count * (1 + usize::from(first.words.companion().is_some()));
     let mut command = Cmd::with_capacity(keys + count + 4, 256 + count * 128);
     match by_hash {
         true => command.arg("EVALSHA").arg(&first.script.hash),
         false => command.arg("EVAL").arg(first.script.source),
     };
     command.arg(keys);
-    let companions = calls.clone().filter_map(|call| call.companion.as_ref());
-    for key in first.common_keys.iter().chain(calls.clone().map(|call| &call.key)).chain(companions)
-    {
+    let words = calls.map(|call| &call.words);
+    command.arg(&*first.common_keys);
+    for key in words.clone().map(Words::key).chain(words.clone().filter_map(Words::companion)) {
         command.arg(key);
     }
     command.arg(tag);
     let mut terms = "";
-    for call in calls {
-        if call.terms == terms {
-            command.arg(&call.argument);
-        } else {
-            terms = &call.terms;
-            command.arg([call.argument.as_str(), terms].concat());
-        }
+    for words in words {
+        command.arg(words.argument(std::mem::replace(&mut terms, words.terms()) != words.terms()));
     }
     Some(command)
 }

@@ -10,21 +10,21 @@ use crate::config::Cas;
 
 // The futures for `cas=watch` are boxed because they are large, and would swell the common case.
 impl Primary {
-    pub(crate) async fn acquire(&self, request: AcquireRequest) -> Result<Attempt, Error> {
+    pub(crate) async fn acquire(&self, request: &AcquireRequest) -> Result<Attempt, Error> {
         match self.cas {
             Cas::Lua => self.acquire_by_script(request).await,
             Cas::Watch => Box::pin(self.acquire_watching(request)).await,
         }
     }
 
-    pub(crate) async fn renew(&self, request: RenewRequest) -> Result<Renewal, Error> {
+    pub(crate) async fn renew(&self, request: &RenewRequest) -> Result<Renewal, Error> {
         match self.cas {
             Cas::Lua => self.renew_by_script(request).await,
             Cas::Watch => Box::pin(self.renew_watching(request)).await,
         }
     }
 
-    pub(crate) async fn release(&self, request: ReleaseRequest) -> Result<Release, Error> {
+    pub(crate) async fn release(&self, request: &ReleaseRequest) -> Result<Release, Error> {
         match self.cas {
             Cas::Lua => self.release_by_script(request).await,
             Cas::Watch => Box::pin(self.release_watching(request)).await,

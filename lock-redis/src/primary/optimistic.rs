@@ -47,7 +47,10 @@ pub(super) enum Purpose {
 type Settled<T> = (T, Option<Value>);
 
 impl Primary {
-    pub(super) async fn acquire_watching(&self, request: AcquireRequest) -> Result<Attempt, Error> {
+    pub(super) async fn acquire_watching(
+        &self,
+        request: &AcquireRequest,
+    ) -> Result<Attempt, Error> {
         let (name, owner, ttl) = (request.name(), request.owner(), request.ttl());
         let (key, counter) = (self.keys.lock(name), self.keys.counter(self.keys.slot(name)));
         let decide = |seen: Seen| match &seen.hold {
@@ -79,7 +82,7 @@ impl Primary {
         Ok(settled.map_or_else(Attempt::busy, |(attempt, _)| attempt))
     }
 
-    pub(super) async fn renew_watching(&self, request: RenewRequest) -> Result<Renewal, Error> {
+    pub(super) async fn renew_watching(&self, request: &RenewRequest) -> Result<Renewal, Error> {
         let (name, key) = (request.name(), self.keys.lock(request.name()));
         let decide = |seen: Seen| match &seen.hold {
             Some(hold) if (hold.owner, hold.fence) == (request.owner(), request.fence()) => {
@@ -92,7 +95,10 @@ impl Primary {
         Ok(settled.ok_or_else(always_aborted)?.0)
     }
 
-    pub(super) async fn release_watching(&self, request: ReleaseRequest) -> Result<Release, Error> {
+    pub(super) async fn release_watching(
+        &self,
+        request: &ReleaseRequest,
+    ) -> Result<Release, Error> {
         let key = self.keys.lock(request.name());
         let decide = |seen: Seen| match seen.hold {
             Some(hold) if hold.owner == request.owner() => end(&key, request.keep_for()),
@@ -220,7 +226,13 @@ impl Commit {
                 let mut wait = redis::pipe();
                 wait.cmd("WAIT").arg(replicas).arg(limit);
                 // The write has happened, so no refusal from here on may lead to another try.
-                let (copies,): (u16,) = connection.query(&wait).await.map_err(Error::from)?;
+                let (copies,): (u16,) =
+                    connection.query(&wait).await.map_err(|Failure { error, .. }| {
+                        let is_outage = error.kind() == ErrorKind::Unavailable;
+                        let kind =
+                            if is_outage { ErrorKind::Unavailable } else { ErrorKind::Store };
+                        Error::new(kind, format!("the write was made, but WAIT failed: {error}"))
+                    })?;
                 copies >= replicas
             }
         };

@@ -12,9 +12,10 @@ use leasehold_api::{Error, Fence};
 use redis::Value;
 
 use super::store::{Primary, foreign_holder};
-use crate::format::{encode_claimant, millis};
-use crate::net::{Call, Failure, Node, Pass, Script};
+use crate::format::{append_claimant, millis};
+use crate::net::{Call, Failure, Node, Pass, Script, Words};
 use crate::scripts::{ACQUIRE, RELEASE, RENEW, RENEW_SHARED, REVOKE};
+use crate::topology::Route;
 
 struct Answer {
     number: i64,
@@ -25,7 +26,7 @@ struct Answer {
 impl Primary {
     pub(super) async fn acquire_by_script(
         &self,
-        request: AcquireRequest,
+        request: &AcquireRequest,
     ) -> Result<Attempt, Error> {
         let pass = match self.replicas {
             0 => None,
@@ -33,18 +34,17 @@ impl Primary {
         };
         let ticket = request.place().map(|_| self.mailbox.ticket());
         let attempt = ticket.as_ref().map_or(0, |ticket| ticket.attempt);
-        let arguments = || {
+        let token = request.owner().token();
+        let argument = |text: &mut String| _ = write!(text, "{token}{attempt:012x}");
+        let terms = |text: &mut String| {
             let (ttl, limit) = (millis(request.ttl()), request.mode().limit().unwrap_or(0));
             let place = request.place().map_or(0, millis);
             // A hand-over is written by another connection, which WAIT cannot vouch for.
             let hand_over = u8::from(self.replicas == 0);
-            let mut terms = String::with_capacity(96);
-            let _ = write!(terms, "{ttl} {limit} {place} {hand_over} ");
-            let mut argument = String::with_capacity(44) + &request.owner().token();
-            let _ = write!(argument, "{attempt:012x}");
-            (argument, encode_claimant(terms, request.claimant()))
+            let _ = write!(text, "{ttl} {limit} {place} {hand_over} ");
+            append_claimant(text, request.claimant());
         };
-        let answer = self.evaluate(&ACQUIRE, request.name(), pass, arguments).await?;
+        let answer = self.evaluate(&ACQUIRE, request.name(), pass, [&argument, &terms]).await?;
         match Fence::try_from(answer.number) {
             Ok(1..) if !answer.replicated => Err(self.unreplicated()),
             Ok(fence @ 1..) => Ok(Attempt::granted(fence)),
@@ -62,15 +62,16 @@ impl Primary {
         }
     }
 
-    pub(super) async fn renew_by_script(&self, request: RenewRequest) -> Result<Renewal, Error> {
+    pub(super) async fn renew_by_script(&self, request: &RenewRequest) -> Result<Renewal, Error> {
         let (name, fence, ttl) = (request.name(), request.fence(), millis(request.ttl()));
         let pass = self.grants.enter_if_used((name.clone(), fence)).await;
         let token = request.owner().token();
-        let exclusive = || (format!("lh1 {token} {fence} "), ttl.to_string());
-        let mut answer = self.evaluate(&RENEW, name, pass, exclusive).await?;
+        let head = |text: &mut String| _ = write!(text, "lh1 {token} {fence} ");
+        let terms = |text: &mut String| _ = write!(text, "{ttl}");
+        let mut answer = self.evaluate(&RENEW, name, pass, [&head, &terms]).await?;
         if answer.number == 2 {
-            let shared = || (format!("{token} {fence} {ttl}"), String::new());
-            answer = self.evaluate(&RENEW_SHARED, name, None, shared).await?;
+            let argument = |text: &mut String| _ = write!(text, "{token} {fence} {ttl}");
+            answer = self.evaluate(&RENEW_SHARED, name, None, [&argument, &|_| {}]).await?;
         }
         match answer.number {
             1 if answer.replicated => Ok(Renewal::renewed()),
@@ -81,54 +82,56 @@ impl Primary {
 
     pub(super) async fn release_by_script(
         &self,
-        request: ReleaseRequest,
+        request: &ReleaseRequest,
     ) -> Result<Release, Error> {
         let pass = match self.replicas {
             0 => None,
             _ => self.owners.enter_if_used(request.owner()).await,
         };
-        let arguments = || {
-            let keep_for = request.keep_for().map_or(0, millis);
-            (["lh1 ", &request.owner().token(), " "].concat(), keep_for.to_string())
-        };
-        let answer = self.evaluate(&RELEASE, request.name(), pass, arguments).await?;
+        let head = |text: &mut String| text.extend(["lh1 ", &request.owner().token(), " "]);
+        let terms =
+            |text: &mut String| _ = write!(text, "{}", request.keep_for().map_or(0, millis));
+        let answer = self.evaluate(&RELEASE, request.name(), pass, [&head, &terms]).await?;
         Ok(if answer.number == 1 { Release::released() } else { Release::NotHeld })
     }
 
     pub(super) async fn revoke_by_script(&self, request: RevokeRequest) -> Result<Release, Error> {
-        let wanted = || request.fence().map_or("all".into(), |fence| fence.to_string());
-        let arguments = || (wanted(), String::new());
-        match self.evaluate(&REVOKE, request.name(), None, arguments).await?.number {
+        let wanted = request.fence().map_or("all".into(), |fence| fence.to_string());
+        let argument = |text: &mut String| text.push_str(&wanted);
+        match self.evaluate(&REVOKE, request.name(), None, [&argument, &|_| {}]).await?.number {
             1 => Ok(Release::released()),
             2 => Err(foreign_holder()),
             _ => Ok(Release::NotHeld),
         }
     }
 
-    /// `arguments` gives the operation's argument and its terms, afresh for each try.
+    /// The writers append the operation's argument and its terms, afresh for each try.
     async fn evaluate(
         &self,
         script: &'static Script,
         name: &Name,
         pass: Option<Pass>,
-        arguments: impl Fn() -> (String, String),
+        [argument, terms]: [&(dyn Fn(&mut String) + Sync); 2],
     ) -> Result<Answer, Error> {
         let slot = self.keys.slot(name);
         let key_alone = std::ptr::eq(script, &*RENEW);
-        let operation = |route: crate::topology::Route| {
-            let (argument, terms) = arguments();
+        let operation = |route: Route| {
+            let key = |text: &mut String| text.extend([self.keys.prefix(), name.as_str()]);
+            let ledger = |text: &mut String| {
+                if !key_alone {
+                    self.keys.append_ledger(text, name, slot);
+                }
+            };
             let call = Call {
                 script,
                 slot,
                 common_keys: if key_alone { Arc::default() } else { self.keys.counter(slot) },
-                key: self.keys.lock(name),
-                companion: (!key_alone).then(|| self.keys.ledger(name, slot)),
-                argument,
-                terms,
+                words: Words::new([&key, &ledger, argument, terms]),
                 pass: pass.clone(),
             };
+            let reply = route.node.call(call, route.delivery);
             async move {
-                let reply = route.node.call(call, route.delivery).await?;
+                let reply = reply.await?;
                 let Value::Int(number) = reply.value else {
                     return Err(Failure::unexpected(route.node.address(), "reply to a script"));
                 };

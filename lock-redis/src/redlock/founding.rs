@@ -30,6 +30,8 @@ impl Redlock {
         let marker = self.keys.redlock_marker();
         let is_in_use = |survey: &Poll<Vote>| survey.votes(Answer::Yes) > 0;
         if is_in_use(&self.poll("survey", &marker, "", GRACE, is_in_use).await) {
+            // The sooner a node is found to have forgotten, the sooner it votes again.
+            self.poll("enlist", &marker, "", GRACE, Poll::is_complete).await;
             return Ok(());
         }
         // Asked again with no grace period: only the silence of a node can make this fail.

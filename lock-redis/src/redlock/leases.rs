@@ -9,7 +9,7 @@ use leasehold_api::{Error, Fence};
 
 use super::poll::Poll;
 use super::set::{Answer, GRACE, Redlock, Vote};
-use crate::format::{encode_claimant, millis};
+use crate::format::{append_claimant, millis};
 use crate::net::invalid;
 
 /// How long each round of an acquire waits for slow nodes to break a tie. A split vote is followed
@@ -38,12 +38,13 @@ impl Drop for Bid<'_> {
 }
 
 impl Redlock {
-    pub(crate) async fn acquire(&self, request: AcquireRequest) -> Result<Attempt, Error> {
+    pub(crate) async fn acquire(&self, request: &AcquireRequest) -> Result<Attempt, Error> {
         let (key, ttl) = (self.keys.lock(request.name()), self.bounded(request.ttl())?);
         let _pass = self.owners.enter(request.owner()).await;
         for grace in ROUNDS {
             let token = format!("{}{:x}", self.token(request.owner()), fastrand::u64(..));
-            let fields = encode_claimant(format!("{token} {ttl} "), request.claimant());
+            let mut fields = format!("{token} {ttl} ");
+            append_claimant(&mut fields, request.claimant());
             let mut bid = Bid { set: self, key: &key, token, kept: false };
             let is_decided = |poll: &Poll<Vote>| {
                 let is_fresh = poll.count(|vote| vote.fence > 0) == 0;
@@ -85,35 +86,47 @@ impl Redlock {
         let fence = granted.map(|(_, vote)| vote.number).max().unwrap_or_default();
         let fields = format!("{} {fence} {ttl}", bid.token);
         let poll = self.poll("confirm", bid.key, &fields, GRACE, Poll::is_settled).await;
-        if poll.is_carried() { Ok(fence) } else { Err(poll.undecided()) }
+        if !poll.is_carried() {
+            return Err(poll.undecided());
+        }
+        // A rival's bid kept some node from us. Without it, losing one of ours would end the lease.
+        if [proposals, &poll].iter().any(|poll| poll.votes(Answer::Yes) < poll.answers.len()) {
+            self.restore(bid.key, &fields, &poll);
+        }
+        Ok(fence)
     }
 
-    pub(crate) async fn renew(&self, request: RenewRequest) -> Result<Renewal, Error> {
+    pub(crate) async fn renew(&self, request: &RenewRequest) -> Result<Renewal, Error> {
         let (key, ttl) = (self.keys.lock(request.name()), self.bounded(request.ttl())?);
         let _pass = self.owners.enter(request.owner()).await;
         let fields = format!("{} {} {ttl}", self.token(request.owner()), request.fence());
         let poll = self.poll("renew", &key, &fields, GRACE, Poll::is_settled).await;
-        let holders = || poll.answers.iter().filter(|(_, vote)| vote.answer == Answer::Yes);
-        match holders().next() {
-            _ if poll.is_defeated() => Ok(Renewal::NotHeld),
-            Some((_, vote)) if poll.is_carried() && vote.description.is_empty() => {
-                Ok(Renewal::renewed())
-            }
-            Some((_, vote)) if poll.is_carried() => {
-                // Also to those not yet heard from: the node that lacks the key may be the slowest.
-                let fields = format!("{fields} {}", vote.description);
-                for (index, node) in self.nodes.iter().enumerate() {
-                    if holders().all(|(holder, _)| *holder != index) {
-                        drop(self.ask(node, "restore", &key, &fields));
-                    }
-                }
-                Ok(Renewal::renewed())
-            }
-            _ => Err(poll.undecided()),
+        if poll.is_defeated() {
+            Ok(Renewal::NotHeld)
+        } else if poll.is_carried() {
+            self.restore(&key, &fields, &poll);
+            Ok(Renewal::renewed())
+        } else {
+            Err(poll.undecided())
         }
     }
 
-    pub(crate) async fn release(&self, request: ReleaseRequest) -> Result<Release, Error> {
+    /// Puts a key that a majority has on the other nodes. That includes those not yet heard from:
+    /// the node that lacks it may be the slowest. `fields` are the token, fence and TTL.
+    fn restore(&self, key: &str, fields: &str, poll: &Poll<Vote>) {
+        let holders = || poll.answers.iter().filter(|(_, vote)| vote.answer == Answer::Yes);
+        let Some((_, vote)) = holders().find(|(_, vote)| !vote.description.is_empty()) else {
+            return;
+        };
+        let fields = format!("{fields} {}", vote.description);
+        for (index, node) in self.nodes.iter().enumerate() {
+            if holders().all(|(holder, _)| *holder != index) {
+                drop(self.ask(node, "restore", key, &fields));
+            }
+        }
+    }
+
+    pub(crate) async fn release(&self, request: &ReleaseRequest) -> Result<Release, Error> {
         let keep_for = request.keep_for().map_or(Ok(0), |keep_for| self.bounded(keep_for))?;
         let _pass = self.owners.enter_if_used(request.owner()).await;
         let fields = format!("{} {keep_for}", self.token(request.owner()));

@@ -9,7 +9,7 @@ use redis::FromRedisValue;
 
 use super::poll::Poll;
 use crate::format::{Keys, millis};
-use crate::net::{Call, Delivery, Failure, Gates, Node};
+use crate::net::{Call, Failure, Gates, Node, Words};
 use crate::scripts::REDLOCK;
 
 /// How long the slower nodes get when a majority has answered without deciding anything.
@@ -83,13 +83,15 @@ impl Redlock {
             script: &REDLOCK,
             slot: 0,
             common_keys: self.common_keys.clone(),
-            key: key.into(),
-            companion: Some(self.keys.tombstone(key)),
-            argument: format!("{step} {quarantine} {fields}"),
-            terms: String::new(),
+            words: Words::new([
+                &|text| text.push_str(key),
+                &|text| text.push_str(&self.keys.tombstone(key)),
+                &|text| text.extend([step, " ", &quarantine.to_string(), " ", fields]),
+                &|_| {},
+            ]),
             pass: None,
         };
-        let reply = node.call(call, Delivery::Batched);
+        let reply = node.submit(call);
         async move {
             let vote = Vote::decode(reply.await?.value);
             Ok(vote.ok_or_else(|| Failure::unexpected(node.address(), "vote"))?)

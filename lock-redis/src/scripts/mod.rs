@@ -10,17 +10,32 @@ use crate::net::{Handling, Script};
 macro_rules! script {
     ($name:ident, $handling:ident, $shebang:literal, $($file:literal),+) => {
         pub(crate) static $name: LazyLock<Script> = LazyLock::new(|| {
-            let source = concat!($shebang, "\n", include_str!("common.lua"), $(include_str!($file)),+);
+            let source = concat!($shebang, "\n", $(include_str!($file)),+);
             Script::new(source, Handling::$handling)
         });
     };
 }
 
-script!(ACQUIRE, Replicated, "#!lua", "queue.lua", "acquire.lua");
-script!(RENEW, UrgentReplicated, "#!lua flags=allow-oom", "renew.lua");
-script!(RENEW_SHARED, UrgentReplicated, "#!lua flags=allow-oom", "queue.lua", "renew_shared.lua");
-script!(RELEASE, Urgent, "#!lua flags=allow-oom", "queue.lua", "release.lua");
-script!(REVOKE, Urgent, "#!lua flags=allow-oom", "queue.lua", "revoke.lua");
-script!(REDLOCK, Detached, "#!lua flags=allow-oom", "redlock.lua");
+script!(ACQUIRE, Replicated, "#!lua", "acquire_one.lua", "common.lua", "queue.lua", "acquire.lua");
+script!(RENEW, UrgentReplicated, "#!lua flags=allow-oom", "common.lua", "renew.lua");
+script!(
+    RENEW_SHARED,
+    UrgentReplicated,
+    "#!lua flags=allow-oom",
+    "common.lua",
+    "queue.lua",
+    "renew_shared.lua"
+);
+script!(
+    RELEASE,
+    Urgent,
+    "#!lua flags=allow-oom",
+    "release_one.lua",
+    "common.lua",
+    "queue.lua",
+    "release.lua"
+);
+script!(REVOKE, Urgent, "#!lua flags=allow-oom", "common.lua", "queue.lua", "revoke.lua");
+script!(REDLOCK, Detached, "#!lua flags=allow-oom", "common.lua", "redlock.lua");
 
 pub(crate) const RIGHTS: &str = include_str!("rights.lua");

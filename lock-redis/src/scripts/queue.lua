@@ -12,18 +12,23 @@
 -- The standing is q (queued), a (admitted) or h (holding). A waiter's number and detail are its
 -- ticket and TTL; a holder's are its fence and when it was granted. While there are occupants the
 -- lock's key holds SHARED, which keeps plain `SET NX` clients out.
+--
+-- While a slot is being migrated, any call on a missing key fails, even half way through a script.
+-- So neither key may vanish before `close`, and nobody is told anything until all is written.
 
 -- Opens a lock and drops what has lapsed. `caller` is an owner who needs no message.
 local function open(key, ledger, caller)
-  local ANY, NEAR, format = 99999, 1500, string.format
+  local ANY, NEAR, PLACEHOLDER, format = 99999, 1500, '~', string.format
   read_clock()
 
   local value = call('MGET', key)[1]
   local occupants = call('ZLEXCOUNT', ledger, '[h', '(i')
   local marked = value == SHARED and occupants > 0
+  local left = not marked and call('PTTL', key)
   local taken_until -- set while one holder, ours or foreign, has the key to itself
   local head -- the first of the queue: nil until it is read, false if there is none
-  local changed, occupants_changed, stirred
+  local changed, occupants_changed, stirred, propped_up, freed
+  local messages = {}
 
   local function first(from, to)
     return call('ZRANGE', ledger, from, to, 'BYLEX', 'LIMIT', 0, 1)[1]
@@ -73,6 +78,7 @@ local function open(key, ledger, caller)
   end
 
   local function erase(entry)
+    propped_up = propped_up or call('ZADD', ledger, '0', PLACEHOLDER)
     call('ZREM', ledger, entry.record, indexes(entry))
     note(entry, -1)
   end
@@ -122,7 +128,7 @@ local function open(key, ledger, caller)
     if entry.limit == 1 then
       value = format('lh1 %s %d %d ', entry.owner, fence, now) .. entry.claimant
       call('SET', key, value, 'PX', ttl)
-      marked, taken_until = false, now + ttl
+      marked, freed, taken_until = false, false, now + ttl
     else
       entry.standing, entry.number, entry.detail, entry.address = 'h', fence, digits(now), '-'
       entry.lapses = now + ttl
@@ -137,9 +143,8 @@ local function open(key, ledger, caller)
     return sub(ARGV[1], 1, -17) .. sub(address, 1, 16)
   end
 
-  -- `pcall`, because a user may have no right to channels. The waiter then finds out by polling.
   local function tell(address, fence)
-    redis.pcall('PUBLISH', channel(address), sub(address, 17, 28) .. ' ' .. digits(fence))
+    messages[#messages + 1] = { channel(address), sub(address, 17, 28) .. ' ' .. digits(fence) }
   end
 
   -- Asked beforehand, not read from PUBLISH: a message also reaches other nodes, uncounted.
@@ -201,8 +206,7 @@ local function open(key, ledger, caller)
   end
 
   local function free_key()
-    call('DEL', key)
-    value, taken_until, stirred = false, nil, true
+    value, taken_until, stirred, freed = false, nil, true, true
     return 1
   end
 
@@ -251,18 +255,20 @@ local function open(key, ledger, caller)
     end
     if occupants_changed and occupants > 0 then
       call('SET', key, SHARED, 'PXAT', last_number('[h', '(i') + 1)
-    elseif marked and occupants == 0 then
+    elseif freed or marked and occupants == 0 then
       call('DEL', key)
     end
     local latest = changed and last_number('[x', '(y')
     if latest then call('PEXPIREAT', ledger, latest + 1) end
+    if propped_up then call('ZREM', ledger, PLACEHOLDER) end
+    -- `pcall`, because a user may have no right to channels. Waiters then find out by polling.
+    for _, message in ipairs(messages) do redis.pcall('PUBLISH', unpack(message)) end
     return reply
   end
 
   if not marked then
     -- The key is what excludes others. Occupants of a key that was deleted or replaced are void.
     while occupants > 0 do remove(indexed(first('[h', '(i'))) end
-    local left = call('PTTL', key)
     if left ~= -2 then taken_until = left < 0 and math.huge or now + left end
   end
   repeat

@@ -10,8 +10,8 @@
 -- The marker is "<run_id> <state>": new, 0 for a founding member, or when its loss was noticed.
 
 local NO, YES, CONTESTED, ABSTAINS, FOREIGN = 0, 1, 2, 3, 4
--- In milliseconds: the least time that an attempt has to be confirmed, and a tombstone's life.
-local BID, TOMBSTONE = 1000, 10000
+-- In milliseconds: the time that an attempt has to be confirmed, and a tombstone's life.
+local BID, TOMBSTONE = 5000, 10000
 local run_id, marker = ARGV[1], KEYS[2]
 local tombstone -- of the lock in hand
 
@@ -58,6 +58,7 @@ function steps.found(_, surveyed)
   return YES
 end
 
+-- Makes a new node a member, or starts the quarantine of one that has forgotten.
 function steps.enlist(_, _, quarantine)
   return remembers(quarantine) and YES or ABSTAINS
 end
@@ -66,12 +67,11 @@ function steps.propose(key, fields, quarantine)
   if not remembers(quarantine) then return ABSTAINS end
   local token, ttl, claimant = match(fields, '^(%S+) (%d+) (.*)$')
   local _, owner, fence, rest = read(key)
-  local bid = math.max(tonumber(ttl), BID)
   read_clock()
   if owner == sub(token, 1, 32) then
     -- A confirmed key keeps its token, so that undoing this attempt cannot end an earlier grant.
-    if fence == 0 then call('SET', key, value_of(token, 0, rest), 'PX', bid) else extend(key, ttl) end
-  elseif not call('SET', key, value_of(token, 0, digits(now) .. ' ' .. claimant), 'NX', 'PX', bid) then
+    if fence == 0 then call('SET', key, value_of(token, 0, rest), 'PX', BID) else extend(key, ttl) end
+  elseif not call('SET', key, value_of(token, 0, digits(now) .. ' ' .. claimant), 'NX', 'PX', BID) then
     return fence == 0 and CONTESTED or NO
   end
   return YES, draw_fence(), fence
@@ -84,7 +84,7 @@ function steps.confirm(key, fields)
   call('ZADD', KEYS[1], 'GT', fence, 'fence')
   local value = value_of(token, fence, rest)
   if old_fence == 0 then call('SET', key, value, 'PX', ttl) else call('SET', key, value, 'KEEPTTL') end
-  return YES
+  return YES, 0, tonumber(fence), rest
 end
 
 function steps.undo(key, mine)

@@ -2,15 +2,15 @@
 -- Argument: "lh1 <owner> <fence> ", then, unless it is that of the one before, the TTL.
 -- Reply: 1 if renewed, 0 if not held, 2 if the lock is shared and renew_shared.lua must look.
 
-local values, replies, ttl = call('MGET', unpack(KEYS)), {}, nil
+local replies, byte, ttl = call('MGET', unpack(KEYS)), string.byte, nil
 for i = 1, count do
-  local head = ARGV[i + 1]
-  if string.byte(head, -1) ~= 32 then head, ttl = match(head, '^(.* )(%d+)$') end
-  if starts(values[i], head) then
+  local value, head = replies[i], ARGV[i + 1]
+  if byte(head, -1) ~= 32 then head, ttl = match(head, '^(.* )(%d+)$') end
+  if value and find(value, head, 1, true) == 1 then
     extend(KEYS[i], ttl)
     replies[i] = 1
   else
-    replies[i] = values[i] == SHARED and 2 or 0
+    replies[i] = value == SHARED and 2 or 0
   end
 end
 return replies

@@ -23,7 +23,7 @@ pub(crate) struct Sentinel {
 }
 
 /// What one sentinel believes. Each failover raises the epoch.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 struct Report {
     epoch: u64,
     primary: Address,
@@ -32,7 +32,7 @@ struct Report {
 struct View {
     epoch: u64,
     primary: Arc<Node>,
-    latest: Vec<Option<Address>>,
+    latest: Vec<Option<Report>>,
 }
 
 /// Makes every watcher ask now.
@@ -61,9 +61,10 @@ impl Sentinel {
         };
         let links: Vec<_> = sentinels.iter().map(link).collect();
 
-        let Report { epoch, primary } = first_report(&links, service).await?;
-        let primary = blueprint.node(primary)?;
-        let view = Arc::new(Mutex::new(View { epoch, primary, latest: vec![None; links.len()] }));
+        let latest = first_reports(&links, service).await?;
+        let newest = latest.iter().flatten().max_by_key(|report| report.epoch).cloned();
+        let Report { epoch, primary } = newest.ok_or_else(|| invalid("no sentinel is named"))?;
+        let view = Arc::new(Mutex::new(View { epoch, primary: blueprint.node(primary)?, latest }));
 
         let mut watchers = JoinSet::new();
         for (index, link) in links.into_iter().enumerate() {
@@ -96,38 +97,39 @@ impl Sentinel {
 
 impl View {
     /// A sentinel that was cut off names an old primary with an old epoch. Epochs go back only
-    /// when the sentinels are set up afresh, and then all of them agree.
+    /// when the sentinels are set up afresh, and then a majority report the same old one.
     fn hear(&mut self, sentinel: usize, report: Report, blueprint: &Blueprint) {
-        self.latest[sentinel] = Some(report.primary.clone());
-        let unanimous = self.latest.iter().all(|named| named.as_ref() == Some(&report.primary));
-        if report.epoch <= self.epoch && !unanimous {
+        self.latest[sentinel] = Some(report.clone());
+        let reports = || self.latest.iter().flatten();
+        let is_newest = reports().all(|other| other.epoch <= report.epoch);
+        let agreeing = reports().filter(|other| **other == report).count();
+        if report.epoch <= self.epoch && !(is_newest && agreeing > self.latest.len() / 2) {
             return;
         }
-        if *self.primary.address() == report.primary {
-            self.epoch = self.epoch.max(report.epoch);
-        } else if let Ok(node) = blueprint.node(report.primary) {
+        if *self.primary.address() != report.primary {
+            let Ok(node) = blueprint.node(report.primary) else { return };
             tracing::info!(primary = %node.address(), "the sentinels name a new Redis primary");
-            self.epoch = report.epoch;
             std::mem::replace(&mut self.primary, node).link.retire();
         }
+        self.epoch = report.epoch;
     }
 }
 
-/// The newest report among a majority of the sentinels, or among as many as answer.
-async fn first_report(links: &[Arc<Link>], service: &str) -> Result<Report, Error> {
-    let mut answers: FuturesUnordered<_> = links.iter().map(|link| ask(link, service)).collect();
-    let (mut reports, mut errors) = (Vec::new(), Vec::new());
-    while reports.len() <= links.len() / 2
-        && let Some(answer) = answers.next().await
+/// The reports of a majority of the sentinels, or of as many as answer.
+async fn first_reports(links: &[Arc<Link>], service: &str) -> Result<Vec<Option<Report>>, Error> {
+    let numbered = |index: usize| async move { (index, ask(&links[index], service).await) };
+    let mut answers: FuturesUnordered<_> = (0..links.len()).map(numbered).collect();
+    let (mut reports, mut errors) = (vec![None; links.len()], Vec::new());
+    while reports.iter().flatten().count() <= links.len() / 2
+        && let Some((index, answer)) = answers.next().await
     {
         match answer {
-            Ok(report) => reports.push(report),
+            Ok(report) => reports[index] = Some(report),
             Err(failure) => errors.push(failure.error),
         }
     }
-    let error = errors.into_iter().min_by_key(|error| error.kind() == ErrorKind::Unavailable);
-    let newest = reports.into_iter().max_by_key(|report| report.epoch);
-    newest.ok_or_else(|| error.unwrap_or_else(|| invalid("no sentinel is named")))
+    let cause = errors.into_iter().min_by_key(|error| error.kind() == ErrorKind::Unavailable);
+    cause.filter(|_| reports.iter().all(Option::is_none)).map_or(Ok(reports), Err)
 }
 
 async fn ask(link: &Arc<Link>, service: &str) -> Result<Report, Failure> {

@@ -78,7 +78,7 @@ async fn a_failover_is_followed_whether_planned_or_not() {
 async fn a_frozen_shard_stalls_no_other() {
     let cluster = Cluster::start();
     // With these limits out of reach, any wait for the frozen node would hang the test.
-    let url = format!("{}?timeout=10m", cluster.url());
+    let url = format!("{}?reply_timeout=10m", cluster.url());
     let open = async || {
         let backend = RedisBackend::connect(&url).await.unwrap();
         Locks::builder(backend).call_timeout(LONG).build().unwrap()
@@ -112,4 +112,28 @@ async fn a_guarded_transaction_must_stay_in_the_locks_slot() {
         fails(write(key).await, ErrorKind::Invalid, "slot");
         assert!(!cluster.primary_of(key).query::<bool>(&["EXISTS", key]));
     }
+}
+
+#[tokio::test]
+async fn a_hand_over_and_a_shared_renewal_are_whole_in_the_middle_of_a_migration() {
+    use leasehold_api::backend::{ReleaseRequest, RenewRequest, Renewal};
+    use leasehold_api::{LockBackend, Mode};
+
+    let cluster = Cluster::start();
+    let backend = RedisBackend::connect(&cluster.url()).await.unwrap();
+    let (writer, reader) = (request("x"), request("x").with_mode(Mode::Shared).with_place(LONG));
+    attempt(&backend, &writer).await.unwrap();
+    assert_eq!(attempt(&backend, &reader).await, None);
+    let (slot, target) = (cluster.slot_of("lock:x"), cluster.other_primary("lock:x"));
+    cluster.begin_migration(slot, target);
+
+    // Done naively, the first deletes the lock's key on its way, and the second the ledger.
+    backend.release(ReleaseRequest::new(writer.name().clone(), writer.owner())).await.unwrap();
+    let fence = attempt(&backend, &reader).await.unwrap();
+    let renewal = RenewRequest::new(reader.name().clone(), reader.owner(), fence, LONG);
+    assert_eq!(backend.renew(renewal).await.unwrap(), Renewal::renewed());
+
+    cluster.move_keys(slot, target);
+    cluster.finish_migration(slot, target);
+    assert_eq!(attempt(&backend, &request("x")).await, None, "a writer joined the reader");
 }

@@ -157,7 +157,7 @@ async fn a_frozen_server_is_unavailable_at_the_end_of_the_wait_and_works_afterwa
     for mode in BOTH_MODES {
         let server = Redis::start();
         // With these limits out of reach, only the wait can end the call.
-        let backend = backend(server.addr(), &format!("{mode}&timeout=10m")).await;
+        let backend = backend(server.addr(), &format!("{mode}&reply_timeout=10m")).await;
         let locks = leasehold_api::Locks::builder(backend).call_timeout(LONG).build().unwrap();
         server.freeze();
         let frozen = soon(locks.lock("x").wait(ms(200)).acquire()).await;

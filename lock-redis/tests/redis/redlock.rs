@@ -27,7 +27,7 @@ async fn nothing_waits_for_a_dead_or_frozen_minority() {
     let nodes = start::<5>();
     // With these limits out of reach, any wait for the frozen node would hang the test.
     let open = async || {
-        let backend = RedisBackend::connect(&url(&nodes, "timeout=10m")).await.unwrap();
+        let backend = RedisBackend::connect(&url(&nodes, "reply_timeout=10m")).await.unwrap();
         Locks::builder(backend).call_timeout(LONG).build().unwrap()
     };
     let first = open().await;
@@ -57,18 +57,21 @@ async fn nothing_waits_for_a_dead_or_frozen_minority() {
 #[tokio::test]
 async fn the_backlog_for_a_frozen_node_is_bounded() {
     let nodes = start::<3>();
-    let locks = connect(&url(&nodes, "timeout=10m")).await;
+    let locks = connect(&url(&nodes, "reply_timeout=10m")).await;
     nodes[0].freeze();
     let worker = async |n| {
         for _ in 0..100 {
             hold(&locks, &format!("n{n}")).await.release().await.unwrap();
         }
     };
+    // A backlog is swept once it has stood still for a while.
+    join_all((0..30).map(worker)).await;
+    tokio::time::sleep(ms(600)).await;
     join_all((0..30).map(worker)).await;
     nodes[0].thaw();
     let _last = hold(&locks, "last").await;
     until("it has caught up", async || has(&nodes[0], "last")).await;
-    // Each step reads its key once, and 9,000 steps were asked of it.
+    // Each step reads its key once, and 18,000 steps were asked of it.
     assert!(calls(&nodes[0], "mget") < 2000, "{} steps were kept", calls(&nodes[0], "mget"));
 }
 
@@ -200,4 +203,36 @@ async fn one_server_under_two_names_is_refused() {
     let alias = leasehold_testkit::Proxy::start(nodes[0].addr()).unwrap();
     let url = format!("redlock://{},{},{}", nodes[0].addr(), nodes[1].addr(), alias.addr());
     fails(RedisBackend::connect(&url).await, ErrorKind::Invalid, "are the same server");
+}
+
+#[tokio::test]
+async fn connecting_starts_the_quarantine_of_a_node_that_has_restarted() {
+    let nodes = start::<3>();
+    connect(&url(&nodes, "")).await;
+    nodes[0].restart_empty();
+    connect(&url(&nodes, "")).await;
+    let marker = || nodes[0].query::<Option<String>>(&["GET", "lock:\x1fredlock"]);
+    until("it is noticed", async || marker().is_some_and(|state| !state.ends_with(" 0"))).await;
+}
+
+#[tokio::test]
+async fn a_revoked_lease_is_not_restored_by_a_renewal_that_was_under_way() {
+    let nodes = start::<3>();
+    let locks = connect(&url(&nodes, "")).await;
+    let guard = hold(&locks, "x").await;
+    until("all have it", async || nodes.iter().all(|node| has(node, "x"))).await;
+    // The revocation reaches only the first node before the renewal does.
+    let proxies =
+        nodes.each_ref().map(|node| leasehold_testkit::Proxy::start(node.addr()).unwrap());
+    let hosts = proxies.each_ref().map(|proxy| proxy.addr().to_string()).join(",");
+    let operator = connect(&format!("redlock://{hosts}")).await;
+    proxies[1..].iter().for_each(leasehold_testkit::Proxy::black_hole);
+    let revocation = tokio::spawn(async move { operator.force_revoke("x").await });
+    until("it is revoked there", async || !has(&nodes[0], "x")).await;
+
+    guard.renew(PATIENCE).await.unwrap();
+    let _later = hold(&locks, "later").await;
+    until("the node has had the restore", async || has(&nodes[0], "later")).await;
+    assert!(!has(&nodes[0], "x"));
+    revocation.abort();
 }

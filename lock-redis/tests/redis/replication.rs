@@ -111,3 +111,74 @@ async fn with_replicas_a_waiter_is_woken_and_not_handed_the_lock() {
     guard.release().await.unwrap();
     assert_eq!(soon(busy.take_wakeup().unwrap()).await, Wake::Retry);
 }
+
+#[tokio::test]
+async fn pooled_connections_to_a_demoted_primary_are_dropped() {
+    for mode in BOTH_MODES {
+        let primary = Redis::start();
+        let replica = Redis::replica_of(&primary);
+        let locks = client(primary.addr(), &format!("{mode}&replicas=1")).await;
+        let guard = hold(&locks, "x").await;
+        // Only a new connection can find that the name now leads elsewhere.
+        let newest = || primary.query::<u64>(&["CLIENT", "ID"]);
+        let before = newest();
+        replica.freeze();
+        primary.query::<()>(&["REPLICAOF", "127.0.0.1", &replica.port().to_string()]);
+        fails(guard.renew(LONG).await, ErrorKind::Unavailable, "READONLY");
+        let list: String = primary.query(&["CLIENT", "LIST"]);
+        let id = |line: &str| line[3..].split(' ').next().unwrap().parse::<u64>().unwrap();
+        let ours = list.lines().filter(|line| line.contains("user=default") && id(line) < before);
+        // The link for other traffic may remain, and it never ran WAIT or WATCH.
+        assert!(ours.clone().all(|line| line.contains("cmd=info")), "{mode}: {list}");
+    }
+}
+
+#[tokio::test]
+async fn a_refused_wait_is_named_and_is_not_an_outage() {
+    let primary = Redis::start();
+    primary.query::<()>(&["ACL", "SETUSER", "default", "-wait"]);
+    let locks = client(primary.addr(), "replicas=1").await;
+    fails(soon(locks.lock("x").acquire()).await, ErrorKind::Denied, "wait");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failover_is_followed_after_the_sentinels_epochs_start_again() {
+    let set = Sentinel::start();
+    tokio::task::block_in_place(|| (set.failover(), set.wait_healthy()));
+    let first = Proxy::start(set.sentinels()[0].addr()).unwrap();
+    let url = set.url().replace(&set.sentinels()[0].addr().to_string(), &first.addr().to_string());
+    let locks = connect(&url).await;
+    let (old, successor) = (set.primary(), set.replica());
+    let monitor = |sentinels: &[Redis], node: &Redis| {
+        let port = node.port().to_string();
+        sentinels.iter().for_each(|s| s.query(&["SENTINEL", "REMOVE", Sentinel::SERVICE]));
+        for sentinel in sentinels {
+            sentinel.query::<()>(&[
+                "SENTINEL",
+                "MONITOR",
+                Sentinel::SERVICE,
+                "127.0.0.1",
+                &port,
+                "2",
+            ]);
+        }
+    };
+    monitor(set.sentinels(), old);
+    // A second question shows that the answer to the first has been heard.
+    for _ in 0..3 {
+        first.withhold_replies();
+        until("the client asks", async || first.withheld_bytes() > 0).await;
+        first.restore();
+        until("the answer is sent", async || first.withheld_bytes() == 0).await;
+    }
+
+    // One sentinel is lost with the old primary's machine, and never takes back what it said.
+    set.sentinels()[0].kill();
+    successor.query::<()>(&["REPLICAOF", "NO", "ONE"]);
+    monitor(&set.sentinels()[1..], successor);
+    until("locks go to the new primary", async || {
+        let probe = locks.lock("probe").ttl(ms(500)).try_acquire().await;
+        probe.is_ok() && successor.query::<bool>(&["EXISTS", "lock:probe"])
+    })
+    .await;
+}

@@ -28,7 +28,7 @@ async fn a_hand_over_and_a_refresh_cost_the_same_with_1000_waiters_and_10000() {
         let mut costs = Vec::new();
         for size in [1_000, 10_000] {
             let server = Redis::start();
-            let backend = backend(server.addr(), "timeout=1m").await;
+            let backend = backend(server.addr(), "reply_timeout=1m").await;
             let name = |n: usize| format!("n{}", if one_name { 0 } else { n });
             let holders: Vec<_> =
                 (0..if one_name { 1 } else { size }).map(|n| request(&name(n))).collect();
@@ -50,7 +50,7 @@ async fn a_hand_over_and_a_refresh_cost_the_same_with_1000_waiters_and_10000() {
 #[tokio::test]
 async fn a_renewal_goes_ahead_of_10000_pending_waiters() {
     let server = Redis::start();
-    let backend = backend(server.addr(), "timeout=1m").await;
+    let backend = backend(server.addr(), "reply_timeout=1m").await;
     let holder = request("x");
     let fence = attempt(&backend, &holder).await.unwrap();
     let answered = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0));
@@ -80,7 +80,7 @@ async fn a_renewal_goes_ahead_of_10000_pending_waiters() {
 async fn names_used_once_leave_nothing_and_share_script_calls() {
     for (mode, names) in [("cas=lua", 100_000), ("cas=watch", 2_000)] {
         let server = Redis::start();
-        let backend = backend(server.addr(), &format!("{mode}&timeout=1m")).await;
+        let backend = backend(server.addr(), &format!("{mode}&reply_timeout=1m")).await;
         let locks = Locks::builder(backend).call_timeout(PATIENCE).build().unwrap();
         let first = hold(&locks, "first").await.fence();
         let worker = |offset: usize| {

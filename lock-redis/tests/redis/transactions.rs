@@ -108,10 +108,27 @@ async fn an_exhausted_pool_is_unavailable_and_not_a_hang() {
     let server = Redis::start();
     let pool = deadpool_redis::Config::from_url(server.url()).builder().unwrap().max_size(1);
     let pool = pool.build().unwrap();
-    let builder = RedisBuilder::from_url(&server.url()).timeout(ms(1000));
+    let builder = RedisBuilder::from_url(&server.url()).reply_timeout(ms(1000));
     let backend = with_pool(builder, pool.clone()).connect().await.unwrap();
     let guard = hold(&Locks::new(backend.clone()), "x").await;
     let _taken = pool.get().await.unwrap();
     let starved = soon(guarded_transaction::<()>(&backend, &guard, &increment())).await;
     fails(starved, ErrorKind::Unavailable, "no pooled connection");
+}
+
+#[tokio::test]
+async fn a_transaction_that_ran_is_never_reported_as_not_run() {
+    let server = Redis::start();
+    let backend = backend(server.addr(), "").await;
+    let guard = hold(&Locks::new(backend.clone()), "x").await;
+    let mut commands = increment();
+    commands.cmd("COPY").arg("total").arg("copy").arg("DB").arg(99).ignore();
+    let failed = guarded_transaction::<()>(&backend, &guard, &commands).await;
+    fails(failed, ErrorKind::Store, "the transaction ran");
+
+    server.query::<()>(&["ACL", "SETUSER", "default", "-wait"]);
+    let waiting = crate::support::backend(server.addr(), "replicas=1").await;
+    let failed = guarded_transaction::<()>(&waiting, &guard, &increment()).await;
+    fails(failed, ErrorKind::Store, "the write was made");
+    assert_eq!(server.query::<u32>(&["GET", "total"]), 2);
 }

@@ -22,8 +22,8 @@ fn a_url_means_what_the_builder_does() {
         ("redis://cache/2?prefix=&cas=WATCH&", server().db(2).prefix("").cas(Cas::Watch)),
         ("redis://cache?prefix=a%26b+c&db=3", server().prefix("a&b+c").db(3)),
         (
-            "rediss://cache?timeout=1s500ms&pool_size=2",
-            server().tls().timeout(ms(1500)).pool_size(2),
+            "rediss://cache?reply_timeout=1s500ms&pool_size=2",
+            server().tls().reply_timeout(ms(1500)).pool_size(2),
         ),
         ("valkeys://cache?tls_key=k&tls_cert=c&tls_ca=a", server().tls_ca("a").tls_cert("c", "k")),
         ("redis://[0:0::1]", RedisBuilder::server("[::1]:6379")),
@@ -31,7 +31,7 @@ fn a_url_means_what_the_builder_does() {
         ("redis+sentinel://a, b:1/s/4", RedisBuilder::sentinel(["a:26379", "b:1"], "s").db(4)),
         ("rediss+cluster://a,b?replicas=1", RedisBuilder::cluster(["a", "b"]).tls().replicas(1)),
         (
-            "redlock://a,b,c?max_ttl=5s&restart_guard=off",
+            "redlock://a,b,c?max_ttl=5&restart_guard=off",
             RedisBuilder::redlock(["a", "b", "c"]).max_ttl(ms(5000)).restart_guard(false),
         ),
     ];
@@ -60,8 +60,8 @@ async fn a_bad_url_names_the_cause_and_hides_the_password() {
         ("redis://:hunter2@h.invalid?prefx=a", "\"prefx\" is none of prefix, cas"),
         ("redis://h.invalid?pass=a&hunter2=b", "NAME=VALUE"),
         ("redis://h.invalid?cas=multi", "lua or watch"),
-        ("redis://h.invalid?timeout=5", "unit"),
-        ("redis://h.invalid?timeout=0s", "1ms to 10m"),
+        ("redis://h.invalid?reply_timeout=1.5", "unit"),
+        ("redis://h.invalid?reply_timeout=0s", "1ms to 10m"),
         ("redis://h.invalid?pool_size=0", "1 to 1024"),
         ("redis://h.invalid?prefix=%0a", "control"),
         ("redis://h.invalid?max_ttl=1s", "only for Redlock"),

@@ -40,7 +40,7 @@ async fn a_hand_over_meant_for_an_earlier_attempt_does_not_answer_a_later_one() 
     let server = Redis::start();
     let proxy = Proxy::start(server.addr()).unwrap();
     let (locks, backend) =
-        (client(server.addr(), "").await, backend(proxy.addr(), "timeout=1m").await);
+        (client(server.addr(), "").await, backend(proxy.addr(), "reply_timeout=1m").await);
     let (guard, claim) = (hold(&locks, "x").await, request("x").with_place(LONG));
     drop(queue(&backend, &claim).await);
 
