@@ -103,12 +103,18 @@ pub(crate) async fn contention(plan: Plan, report: &mut Report) -> Result<()> {
 
 pub(crate) async fn renewal(plan: Plan, report: &mut Report) -> Result<()> {
     let (server, count) = (Redis::start(), 10_000 / plan.shrink);
-    let turn =
-        async |client: &Client, _| Usage::of(&server, workload::renew_all(client, count)).await;
-    let samples = plan.run(&contenders(server.addr()).await?[..3], turn).await?;
-    let time = |(milliseconds, _): &(f64, Usage)| *milliseconds;
-    let (ours, theirs) = (Series::of(&samples[0], time), Series::best(&samples[1..], false, time));
-    report.time(&format!("W4, renew {count} leases: ms"), &ours, &theirs, Target::AtLeast(3.0));
+    let contenders = contenders(server.addr()).await?;
+    for (spawned, how) in [(true, "a task each"), (false, "in one task")] {
+        let turn = async |client: &Client, _| {
+            Usage::of(&server, workload::renew_all(client, count, spawned)).await
+        };
+        let samples = plan.run(&contenders[..3], turn).await?;
+        let time = |(milliseconds, _): &(f64, Usage)| *milliseconds;
+        let (ours, theirs) =
+            (Series::of(&samples[0], time), Series::best(&samples[1..], false, time));
+        let title = format!("W4, renew {count} leases, {how}: ms");
+        report.time(&title, &ours, &theirs, Target::AtLeast(3.0));
+    }
     Ok(())
 }
 

@@ -95,8 +95,9 @@ pub(crate) async fn take(client: &Client, count: usize) -> Result<Vec<(String, H
     Ok(together((0..100).map(task)).await?.into_iter().flatten().collect())
 }
 
-/// Takes `count` locks, and returns the milliseconds needed to renew them all at once.
-pub(crate) async fn renew_all(client: &Client, count: usize) -> Result<f64> {
+/// Takes `count` locks, and returns the milliseconds needed to renew them all at once: each in a
+/// task of its own, or else all joined in one.
+pub(crate) async fn renew_all(client: &Client, count: usize, spawned: bool) -> Result<f64> {
     let held = Arc::new(take(client, count).await?);
     let client = Arc::new(client.clone());
     let renew = |index: usize| {
@@ -104,7 +105,10 @@ pub(crate) async fn renew_all(client: &Client, count: usize) -> Result<f64> {
         async move { client.renew(&held[index].1).await }
     };
     let started = Instant::now();
-    together((0..count).map(renew)).await?;
+    match spawned {
+        true => drop(together((0..count).map(renew)).await?),
+        false => drop(together([try_join_all((0..count).map(renew))]).await?),
+    }
     let milliseconds = started.elapsed().as_secs_f64() * 1e3;
 
     let release = |(name, held): (String, Held)| {
