@@ -19,7 +19,7 @@ fn main() -> ExitCode {
         .with(cluster("cluster", "cas=lua"))
         .with(cluster("cluster_watch", "cas=watch"))
         .with(redlock("redlock3", 3))
-        .with(redlock("redlock5", 5))
+        .with(redlock("redlock5", 5).with_failover(|nodes| nodes[0].restart_empty()))
         .with(tls())
         .with(least_rights())
         .run()

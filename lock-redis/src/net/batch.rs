@@ -50,6 +50,9 @@ impl Batcher {
         let mut broken = std::pin::pin!(session.broken.cancelled());
         loop {
             pace.gather().await;
+            if session.broken.is_cancelled() {
+                return;
+            }
             let pending = [Priority::Urgent, Priority::Ordinary].map(|lane| self.queue.len(lane));
             for priority in pace.lanes_to_send(pending) {
                 for group in self.queue.take(priority) {

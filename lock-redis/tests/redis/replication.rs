@@ -125,11 +125,12 @@ async fn pooled_connections_to_a_demoted_primary_are_dropped() {
         replica.freeze();
         primary.query::<()>(&["REPLICAOF", "127.0.0.1", &replica.port().to_string()]);
         fails(guard.renew(LONG).await, ErrorKind::Unavailable, "READONLY");
-        let list: String = primary.query(&["CLIENT", "LIST"]);
         let id = |line: &str| line[3..].split(' ').next().unwrap().parse::<u64>().unwrap();
-        let ours = list.lines().filter(|line| line.contains("user=default") && id(line) < before);
-        // The link for other traffic may remain, and it never ran WAIT or WATCH.
-        assert!(ours.clone().all(|line| line.contains("cmd=info")), "{mode}: {list}");
+        // The link for other traffic may remain. Its last command was the INFO at connecting.
+        let is_old_and_pooled =
+            |line: &str| line.contains("resp=3") && id(line) < before && !line.contains("cmd=info");
+        let clients = || primary.query::<String>(&["CLIENT", "LIST"]);
+        until("they are closed", async || !clients().lines().any(is_old_and_pooled)).await;
     }
 }
 
