@@ -25,6 +25,9 @@ use crate::backend::{RenewRequest, Renewal};
 /// How long the scheduler's task outlives the last lease, in case another comes.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// Beyond this many leases, first renewals are brought forward by up to half, to spread them out.
+const CROWD: usize = 1024;
+
 /// A lease's key in the scheduler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct LeaseId(u64);
@@ -67,13 +70,18 @@ impl Scheduler {
         auto_renew: bool,
         keep_until: Option<Instant>,
     ) -> Option<LeaseId> {
-        let due = next_visit(lease, sent, auto_renew);
+        let mut due = next_visit(lease, sent, auto_renew);
         let mut agenda = self.agenda.lock();
         if agenda.closed {
             return None;
         }
         agenda.last_id += 1;
         let id = LeaseId(agenda.last_id);
+        if auto_renew && agenda.leases.len() >= CROWD && lease.cap().is_none() {
+            // Leases taken in a rush would fall due in a rush, again and again, and the calls in
+            // flight would take more memory than the leases do.
+            due -= (due - sent).mul_f64(fastrand::Rng::with_seed(id.0).f64() / 2.0);
+        }
         agenda.leases.insert(id, Tracked { lease: lease.clone(), auto_renew, keep_until, due });
         self.book(agenda, id, due);
         Some(id)

@@ -44,7 +44,11 @@ async fn many_names_are_renewed_on_time_by_one_task_and_handed_over_in_one_call(
         assert_eq!(tasks(), 1);
         let waiters: Vec<_> = each.map(|lock| tokio::spawn(lock.acquire())).collect();
         sleep(ms(700)).await;
-        assert_eq!(times(&fake, Operation::Renew), vec![ms(500); count]);
+        let renewals = times(&fake, Operation::Renew);
+        let early = renewals.iter().filter(|at| **at < ms(500)).count();
+        assert_eq!(renewals.len(), count);
+        assert!(renewals.iter().all(|at| (ms(250)..=ms(500)).contains(at)), "one was not on time");
+        assert_eq!(early > count / 2, count == 10_000, "only a crowd is spread out");
 
         let before = fake.count(Operation::Acquire);
         drop(guards);
