@@ -16,9 +16,11 @@ use crate::workload::together;
 /// This process's peak resident bytes, and its CPU seconds.
 fn footprint() -> Result<(f64, f64)> {
     let usage = getrusage(UsageWho::RUSAGE_SELF)?;
-    let unit = if cfg!(target_os = "macos") { 1.0 } else { 1024.0 };
     let cpu = (usage.user_time() + usage.system_time()).num_microseconds();
-    Ok((usage.max_rss() as f64 * unit, cpu as f64 / 1e6))
+    // Not `max_rss`, which starts from the size of the parent process.
+    let status = std::fs::read_to_string("/proc/self/status").context("this part needs Linux")?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    Ok((peak.context("no peak size")?.trim().parse::<f64>()? * 1024.0, cpu as f64 / 1e6))
 }
 
 /// Holds leases, then prints how many were lost, the bytes they took and the CPU seconds spent.

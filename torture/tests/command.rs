@@ -9,7 +9,8 @@ fn torture(arguments: &str) -> (Option<i32>, String) {
     // One run is load enough for a small machine.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_leasehold-torture"));
+    let mut command = Command::new(env!("CARGO"));
+    command.args(["run", "--quiet", "--example", "torture", "--"]);
     let output = command.args(arguments.split(' ')).output().expect("starting the command");
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     println!("{printed}");

@@ -79,6 +79,9 @@ async fn with_stalled_replication_a_grant_fails_and_is_undone() {
             (Redis::builder().arg("--repl-diskless-sync-delay", "0").start(), Redis::start());
         let link = Proxy::start(primary.addr()).unwrap();
         replica.query::<()>(&["REPLICAOF", "127.0.0.1", &link.port().to_string()]);
+        // Until its first synchronisation ends, WAIT can count a replica that is still loading.
+        let state = || replica.query::<String>(&["INFO", "replication"]);
+        until("it is in step", async || state().contains("master_link_status:up")).await;
         let locks = client(primary.addr(), &format!("{mode}&replicas=1")).await;
         let guard = hold(&locks, "held").await;
         assert!(replica.query::<bool>(&["EXISTS", "lock:held"]), "{mode}");
