@@ -20,6 +20,8 @@ const ROUNDS: [Duration; 4] = [
     Duration::from_millis(40),
     Duration::from_millis(120),
 ];
+/// How long a repeated acquire waits for them. It is half of a call's default time limit.
+const GRACE_FOR_HOLDER: Duration = Duration::from_secs(1);
 
 /// One round's claim on the nodes. Unless it is kept, it is undone on all of them.
 struct Bid<'a> {
@@ -46,12 +48,7 @@ impl Redlock {
             let mut fields = format!("{token} {ttl} ");
             append_claimant(&mut fields, request.claimant());
             let mut bid = Bid { set: self, key: &key, token, kept: false };
-            let is_decided = |poll: &Poll<Vote>| {
-                let is_fresh = poll.count(|vote| vote.fence > 0) == 0;
-                poll.is_defeated()
-                    || poll.is_carried() && (is_fresh || standing_grant(poll).is_some())
-            };
-            let poll = self.poll("propose", &key, &fields, grace, is_decided).await;
+            let poll = self.propose(&key, &fields, grace).await;
             if poll.is_carried() {
                 let fence = match standing_grant(&poll) {
                     Some(fence) => fence,
@@ -72,6 +69,23 @@ impl Redlock {
             tokio::time::sleep(grace.mul_f64(fastrand::f64() / 2.0)).await;
         }
         Ok(Attempt::busy())
+    }
+
+    /// Bids on every node. If some have a grant of this owner's, the slow ones may have the rest of
+    /// its majority. They get longer, because without them a holder is refused or gets a new fence.
+    async fn propose(&self, key: &str, fields: &str, grace: Duration) -> Poll<Vote> {
+        let confirmed = |poll: &Poll<Vote>| poll.count(|vote| vote.fence > 0);
+        let is_decided = |poll: &Poll<Vote>| {
+            poll.is_defeated()
+                || poll.is_carried() && (confirmed(poll) == 0 || standing_grant(poll).is_some())
+        };
+        let poll = self.poll("propose", key, fields, grace, is_decided).await;
+        match confirmed(&poll) {
+            some @ 1.. if !is_decided(&poll) && poll.may_yet(some) => {
+                self.poll("propose", key, fields, GRACE_FOR_HOLDER, is_decided).await
+            }
+            _ => poll,
+        }
     }
 
     /// Writes the greatest proposal back to a majority that still has the token. The next holder's
