@@ -89,6 +89,9 @@ impl Batcher {
                     });
                 }
             }
+            Ok((value @ Value::Int(_), replicated)) if group.len() == 1 => {
+                group.remove(0).answer(Ok(Reply { value, replicated }));
+            }
             Ok((Value::ServerError(error), _)) => fail(group, &failed(error)),
             Ok(_) => fail(group, &Failure::unexpected(&self.link.address, "reply to a script")),
             Err(failure) => fail(group, &failure),

@@ -35,7 +35,7 @@ impl Primary {
         let ticket = request.place().map(|_| self.mailbox.ticket());
         let attempt = ticket.as_ref().map_or(0, |ticket| ticket.attempt);
         let token = request.owner().token();
-        let argument = |text: &mut String| _ = write!(text, "{token}{attempt:012x}");
+        let argument = |text: &mut String| _ = write!(text, "lh1 {token}{attempt:012x}");
         let terms = |text: &mut String| {
             let (ttl, limit) = (millis(request.ttl()), request.mode().limit().unwrap_or(0));
             let place = request.place().map_or(0, millis);

@@ -1,12 +1,5 @@
--- What every script shares. docs/redis.md describes the stored format.
---
--- A call carries a batch. KEYS is the fence counter (if the script draws fences), each operation's
--- lock, then each one's ledger (if the script uses ledgers). ARGV[1] is the tag of the connection,
--- and one argument follows for each operation. The reply is an array with one item for each.
+-- Functions that several scripts share.
 
-local call, sub, find, match = redis.call, string.sub, string.find, string.match
-local KEYS, ARGV = KEYS, ARGV
-local count = #ARGV - 1
 local SHARED = 'lh1 shared'
 
 -- `..` and `tostring` keep only 14 digits.

@@ -10,13 +10,21 @@ use crate::net::{Handling, Script};
 macro_rules! script {
     ($name:ident, $handling:ident, $shebang:literal, $($file:literal),+) => {
         pub(crate) static $name: LazyLock<Script> = LazyLock::new(|| {
-            let source = concat!($shebang, "\n", $(include_str!($file)),+);
+            let source = concat!($shebang, "\n", include_str!("batch.lua"), $(include_str!($file)),+);
             Script::new(source, Handling::$handling)
         });
     };
 }
 
-script!(ACQUIRE, Replicated, "#!lua", "acquire_one.lua", "common.lua", "queue.lua", "acquire.lua");
+script!(
+    ACQUIRE,
+    Replicated,
+    "#!lua",
+    "acquire_plain.lua",
+    "common.lua",
+    "queue.lua",
+    "acquire.lua"
+);
 script!(RENEW, UrgentReplicated, "#!lua flags=allow-oom", "common.lua", "renew.lua");
 script!(
     RENEW_SHARED,
@@ -30,7 +38,7 @@ script!(
     RELEASE,
     Urgent,
     "#!lua flags=allow-oom",
-    "release_one.lua",
+    "release_plain.lua",
     "common.lua",
     "queue.lua",
     "release.lua"

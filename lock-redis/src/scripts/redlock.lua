@@ -141,6 +141,5 @@ local function perform(i)
   return { answer, number or 0, fence or 0, rest or '' }
 end
 
-local replies = {}
 for i = 1, count do replies[i] = contained(perform, i) end
 return replies

@@ -2,7 +2,8 @@
 -- Argument: "lh1 <owner> <fence> ", then, unless it is that of the one before, the TTL.
 -- Reply: 1 if renewed, 0 if not held, 2 if the lock is shared and renew_shared.lua must look.
 
-local replies, byte, ttl = call('MGET', unpack(KEYS)), string.byte, nil
+local byte, ttl = string.byte, nil
+replies = call('MGET', unpack(KEYS))
 for i = 1, count do
   local value, head = replies[i], ARGV[i + 1]
   if byte(head, -1) ~= 32 then head, ttl = match(head, '^(.* )(%d+)$') end

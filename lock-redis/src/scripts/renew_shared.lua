@@ -8,6 +8,5 @@ local function renew(i)
   return lock.close(lock.renew(tonumber(fence), tonumber(ttl)))
 end
 
-local replies = {}
 for i = 1, count do replies[i] = contained(renew, i) end
 return replies

@@ -7,6 +7,5 @@ local function revoke(i)
   return lock.close(lock.revoke(tonumber(ARGV[i + 1])))
 end
 
-local replies = {}
 for i = 1, count do replies[i] = contained(revoke, i) end
 return replies
