@@ -4,6 +4,7 @@
 //! chosen node, a frozen node must stall no other, and nothing may be sent twice behind our back.
 
 mod cluster;
+mod reports;
 mod sentinel;
 mod slot;
 

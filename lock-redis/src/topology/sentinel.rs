@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
+use super::reports::{Report, Reports};
 use crate::net::{Address, Blueprint, Dialer, Failure, Greeting, Link, Listener, Node, invalid};
 
 /// Sentinels announce a switch, but a message can be lost, so they are also asked this often.
@@ -22,17 +23,9 @@ pub(crate) struct Sentinel {
     _watchers: JoinSet<()>,
 }
 
-/// What one sentinel believes. Each failover raises the epoch.
-#[derive(Clone, PartialEq, Eq)]
-struct Report {
-    epoch: u64,
-    primary: Address,
-}
-
 struct View {
-    epoch: u64,
+    reports: Reports,
     primary: Arc<Node>,
-    latest: Vec<Option<Report>>,
 }
 
 /// Makes every watcher ask now.
@@ -61,10 +54,9 @@ impl Sentinel {
         };
         let links: Vec<_> = sentinels.iter().map(link).collect();
 
-        let latest = first_reports(&links, service).await?;
-        let newest = latest.iter().flatten().max_by_key(|report| report.epoch).cloned();
-        let Report { epoch, primary } = newest.ok_or_else(|| invalid("no sentinel is named"))?;
-        let view = Arc::new(Mutex::new(View { epoch, primary: blueprint.node(primary)?, latest }));
+        let first = Reports::new(first_reports(&links, service).await?);
+        let (reports, primary) = first.ok_or_else(|| invalid("no sentinel is named"))?;
+        let view = Arc::new(Mutex::new(View { reports, primary: blueprint.node(primary)? }));
 
         let mut watchers = JoinSet::new();
         for (index, link) in links.into_iter().enumerate() {
@@ -96,22 +88,14 @@ impl Sentinel {
 }
 
 impl View {
-    /// A sentinel that was cut off names an old primary with an old epoch. Epochs go back only
-    /// when the sentinels are set up afresh, and then a majority report the same old one.
     fn hear(&mut self, sentinel: usize, report: Report, blueprint: &Blueprint) {
-        self.latest[sentinel] = Some(report.clone());
-        let reports = || self.latest.iter().flatten();
-        let is_newest = reports().all(|other| other.epoch <= report.epoch);
-        let agreeing = reports().filter(|other| **other == report).count();
-        if report.epoch <= self.epoch && !(is_newest && agreeing > self.latest.len() / 2) {
-            return;
-        }
-        if *self.primary.address() != report.primary {
-            let Ok(node) = blueprint.node(report.primary) else { return };
+        if self.reports.hear(sentinel, &report)
+            && *self.primary.address() != report.primary
+            && let Ok(node) = blueprint.node(report.primary)
+        {
             tracing::info!(primary = %node.address(), "the sentinels name a new Redis primary");
             std::mem::replace(&mut self.primary, node).link.retire();
         }
-        self.epoch = report.epoch;
     }
 }
 

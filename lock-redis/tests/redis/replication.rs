@@ -148,38 +148,24 @@ async fn a_refused_wait_is_named_and_is_not_an_outage() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_failover_is_followed_after_the_sentinels_epochs_start_again() {
     let set = Sentinel::start();
-    tokio::task::block_in_place(|| (set.failover(), set.wait_healthy()));
-    let first = Proxy::start(set.sentinels()[0].addr()).unwrap();
-    let url = set.url().replace(&set.sentinels()[0].addr().to_string(), &first.addr().to_string());
-    let locks = connect(&url).await;
-    let (old, successor) = (set.primary(), set.replica());
-    let monitor = |sentinels: &[Redis], node: &Redis| {
-        let port = node.port().to_string();
-        sentinels.iter().for_each(|s| s.query(&["SENTINEL", "REMOVE", Sentinel::SERVICE]));
-        for sentinel in sentinels {
-            sentinel.query::<()>(&[
-                "SENTINEL",
-                "MONITOR",
-                Sentinel::SERVICE,
-                "127.0.0.1",
-                &port,
-                "2",
-            ]);
-        }
-    };
-    monitor(set.sentinels(), old);
-    // A second question shows that the answer to the first has been heard.
-    for _ in 0..3 {
-        first.withhold_replies();
-        until("the client asks", async || first.withheld_bytes() > 0).await;
-        first.restore();
-        until("the answer is sent", async || first.withheld_bytes() == 0).await;
-    }
+    tokio::task::block_in_place(|| set.failover());
+    let (successor, (lost, others)) = (set.replica(), set.sentinels().split_first().unwrap());
+    // So that the client cannot connect without hearing from the first.
+    others[0].freeze();
+    let locks = connect(&set.url()).await;
+    others[0].thaw();
 
-    // One sentinel is lost with the old primary's machine, and never takes back what it said.
-    set.sentinels()[0].kill();
+    // One sentinel is lost for good, and never takes back what it said.
+    lost.kill();
+    for sentinel in others {
+        sentinel.query::<()>(&["SENTINEL", "REMOVE", Sentinel::SERVICE]);
+    }
+    // Before it is watched again, or a message with the old epoch could reach it by replication.
     successor.query::<()>(&["REPLICAOF", "NO", "ONE"]);
-    monitor(&set.sentinels()[1..], successor);
+    let port = successor.port().to_string();
+    for sentinel in others {
+        sentinel.query::<()>(&["SENTINEL", "MONITOR", Sentinel::SERVICE, "127.0.0.1", &port, "2"]);
+    }
     until("locks go to the new primary", async || {
         let probe = locks.lock("probe").ttl(ms(500)).try_acquire().await;
         probe.is_ok() && successor.query::<bool>(&["EXISTS", "lock:probe"])
