@@ -56,7 +56,7 @@ impl Batcher {
             let pending = [Priority::Urgent, Priority::Ordinary].map(|lane| self.queue.len(lane));
             for priority in pace.lanes_to_send(pending) {
                 for group in self.queue.take(priority) {
-                    let flight = pace.depart(priority);
+                    let flight = pace.depart(priority, group.len());
                     // A forced yield between two sends could swap their order.
                     flights.push(tokio::task::unconstrained(async move {
                         self.send(session, group).await;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::failure::Failure;
-use super::pace::{BATCH, WORTHWHILE};
+use super::pace::{BATCH, is_threshold};
 use super::pool::Priority;
 use super::script::{Call, Delivery, Handling, Reply};
 
@@ -85,7 +85,7 @@ impl Queue {
             lane.after_last_sweep = lane.pending.len();
         }
         lane.pending.push_back(pending);
-        let may_go = matches!(lane.pending.len(), 1 | WORTHWHILE);
+        let may_go = is_threshold(lane.pending.len());
         drop(lane);
         if may_go {
             self.arrived.notify_one();
