@@ -50,7 +50,8 @@ impl Rows {
         Self {
             own: select("{locks}", "AND owner = ?2"),
             occupants: select(queue, "AND ticket <= 0"),
-            front: select(queue, "AND ticket > 0 ORDER BY ticket LIMIT ?2"),
+            // The reader stops early. With `LIMIT ?`, SQLite would compile it again for each use.
+            front: select(queue, "AND ticket > 0 ORDER BY ticket"),
             all: select("{locks}", "AND until > ?2"),
             last_ticket: schema.fill("SELECT max(ticket) FROM {locks} WHERE name = ?1"),
             names: schema.fill(
@@ -110,7 +111,9 @@ impl Rows {
             return Ok(loaded.into_iter().collect());
         }
         loaded.extend(entries(connection, &self.occupants, [name])?);
-        let front = entries(connection, &self.front, params![name, signed(window)])?;
+        let mut query = connection.prepare_cached(&self.front)?;
+        let front: Vec<_> =
+            query.query_and_then([name], entry)?.take(window).collect::<Result<_, _>>()?;
         let edge = front.last().filter(|_| front.len() == window).map(|entry| entry.standing);
         let lock: LockState = loaded.into_iter().chain(front).collect();
         let Some(Standing::Queued { ticket }) = edge else { return Ok(lock) };
