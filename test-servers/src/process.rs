@@ -58,7 +58,7 @@ impl Process {
         let program = command.get_program().display();
         let child = child.map_err(|error| Failure(format!("cannot run {program}: {error}")))?;
         let signal = stop_with.as_str().trim_start_matches("SIG");
-        let stop = Some(Cleanup::new(STOP, &[&child.id().to_string(), signal]));
+        let stop = Some(Cleanup::new(STOP, &[child.id().to_string().as_str(), signal]));
         let mut process = Self { child, stop };
         await_line(log, ready, || matches!(process.child.try_wait(), Ok(None)))?;
         Ok(process)

@@ -96,7 +96,7 @@ async fn expect_overlap_within(case: &Case<'_>, limit: u32) -> Checked {
         Ok(())
     });
     try_join_all(workers).await?;
-    let happened = format_args!("{} ran at once", most.get());
+    let happened = format!("{} ran at once", most.get());
     case.ensure(most.get() <= limit, &format!("at most {limit} to run at once"), happened)
 }
 

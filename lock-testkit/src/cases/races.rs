@@ -76,7 +76,7 @@ async fn race<'a>(
     let winners: Vec<Hold<'_>> = try_join_all(attempts).await?.into_iter().flatten().collect();
     let limit = winners.iter().filter_map(|hold| hold.claim.request.mode().limit()).min();
     if let Some(limit) = limit {
-        let happened = format_args!("{} racers were granted the lock", winners.len());
+        let happened = format!("{} racers were granted the lock", winners.len());
         case.ensure(
             winners.len() <= limit as usize,
             &format!("at most {limit} granted"),
