@@ -49,20 +49,24 @@ impl Redlock {
             append_claimant(&mut fields, request.claimant());
             let mut bid = Bid { set: self, key: &key, token, kept: false };
             let poll = self.propose(&key, &fields, grace).await;
-            if poll.is_carried() {
-                let fence = match standing_grant(&poll) {
-                    Some(fence) => fence,
-                    None => self.confirm(&bid, &poll, ttl).await?,
-                };
-                bid.kept = true;
-                return Ok(Attempt::granted(fence));
-            }
-            if poll.is_defeated() {
-                break;
-            }
+            let is_last = Some(&grace) == ROUNDS.last();
             let voters = poll.count(|vote| vote.answer != Answer::Abstains);
-            if voters < poll.majority() && (!poll.may_yet(voters) || Some(&grace) == ROUNDS.last())
-            {
+            if poll.is_carried() {
+                let poll = match poll.grant() {
+                    Some(_) => poll,
+                    None => self.confirm(&bid, &poll, ttl).await,
+                };
+                if let Some(fence) = poll.grant() {
+                    bid.kept = true;
+                    return Ok(Attempt::granted(fence));
+                }
+                // A node that proposed has failed since. Another may take its place.
+                if is_last || !poll.has_majority() {
+                    return Err(poll.undecided());
+                }
+            } else if poll.is_defeated() {
+                break;
+            } else if voters < poll.majority() && (is_last || !poll.may_yet(voters)) {
                 return Err(poll.undecided());
             }
             drop(bid);
@@ -71,16 +75,16 @@ impl Redlock {
         Ok(Attempt::busy())
     }
 
-    /// Bids on every node. If some have a grant of this owner's, the slow ones may have the rest of
+    /// Bids on every node. If some witness a grant of this owner's, the slow ones may be the rest of
     /// its majority. They get longer, because without them a holder is refused or gets a new fence.
     async fn propose(&self, key: &str, fields: &str, grace: Duration) -> Poll<Vote> {
-        let confirmed = |poll: &Poll<Vote>| poll.count(|vote| vote.fence > 0);
+        let witnesses = |poll: &Poll<Vote>| poll.count(|vote| vote.witnessed > 0);
         let is_decided = |poll: &Poll<Vote>| {
             poll.is_defeated()
-                || poll.is_carried() && (confirmed(poll) == 0 || standing_grant(poll).is_some())
+                || poll.is_carried() && (witnesses(poll) == 0 || poll.grant().is_some())
         };
         let poll = self.poll("propose", key, fields, grace, is_decided).await;
-        match confirmed(&poll) {
+        match witnesses(&poll) {
             some @ 1.. if !is_decided(&poll) && poll.may_yet(some) => {
                 self.poll("propose", key, fields, GRACE_FOR_HOLDER, is_decided).await
             }
@@ -88,26 +92,20 @@ impl Redlock {
         }
     }
 
-    /// Writes the greatest proposal back to a majority that still has the token. The next holder's
-    /// majority shares a node with that one, so its fence is greater.
-    async fn confirm(
-        &self,
-        bid: &Bid<'_>,
-        proposals: &Poll<Vote>,
-        ttl: u64,
-    ) -> Result<Fence, Error> {
+    /// Writes the greatest proposal back to the nodes that still have the token. If a majority
+    /// witness it, the next holder's majority shares a node with them, so its fence is greater.
+    async fn confirm(&self, bid: &Bid<'_>, proposals: &Poll<Vote>, ttl: u64) -> Poll<Vote> {
         let granted = proposals.answers.iter().filter(|(_, vote)| vote.answer == Answer::Yes);
         let fence = granted.map(|(_, vote)| vote.number).max().unwrap_or_default();
         let fields = format!("{} {fence} {ttl}", bid.token);
-        let poll = self.poll("confirm", bid.key, &fields, GRACE, Poll::is_settled).await;
-        if !poll.is_carried() {
-            return Err(poll.undecided());
-        }
+        let is_decided = |poll: &Poll<Vote>| poll.is_defeated() || poll.grant().is_some();
+        let poll = self.poll("confirm", bid.key, &fields, GRACE, is_decided).await;
         // A rival's bid kept some node from us. Without it, losing one of ours would end the lease.
-        if [proposals, &poll].iter().any(|poll| poll.votes(Answer::Yes) < poll.answers.len()) {
+        let was_refused = |poll: &Poll<Vote>| poll.votes(Answer::Yes) < poll.answers.len();
+        if poll.grant().is_some() && (was_refused(proposals) || was_refused(&poll)) {
             self.restore(bid.key, &fields, &poll);
         }
-        Ok(fence)
+        poll
     }
 
     pub(crate) async fn renew(&self, request: &RenewRequest) -> Result<Renewal, Error> {
@@ -158,14 +156,15 @@ impl Redlock {
     }
 }
 
-/// The fence that a majority has confirmed for this owner. One that fewer have may never have been
-/// granted, and others may have held the lock since, so it must not be used.
-fn standing_grant(poll: &Poll<Vote>) -> Option<Fence> {
-    let mut fences = poll.answers.iter().map(|(_, vote)| vote.fence);
-    fences.find(|&fence| fence > 0 && poll.count(|vote| vote.fence == fence) >= poll.majority())
-}
-
 impl Poll<Vote> {
+    /// The fence that a majority witnesses for this owner. With fewer, others may have held the
+    /// lock since it was drawn, so it must not be used.
+    fn grant(&self) -> Option<Fence> {
+        let witnesses = |fence| self.count(|vote| vote.witnessed == fence);
+        let mut fences = self.answers.iter().map(|(_, vote)| vote.witnessed);
+        fences.find(|&fence| fence > 0 && witnesses(fence) >= self.majority())
+    }
+
     /// The outcome of a release or a revocation: a majority no longer has the key.
     pub(super) fn ending(&self) -> Result<Release, Error> {
         if !self.has_majority() {

@@ -44,8 +44,8 @@ pub(super) struct Vote {
     pub(super) answer: Answer,
     /// The fence that the node proposes.
     pub(super) number: u64,
-    /// The confirmed fence on the key, or zero.
-    pub(super) fence: Fence,
+    /// The fence on the key if the node vouches that no rival has passed it there, or zero.
+    pub(super) witnessed: Fence,
     /// The key's value after the fence, if this client may restore it.
     pub(super) description: String,
 }
@@ -115,10 +115,10 @@ impl Redlock {
 impl Vote {
     fn decode(reply: redis::Value) -> Option<Self> {
         use Answer::{Abstains, Contested, Foreign, No, Yes};
-        let (answer, number, fence, description): (usize, _, _, _) =
+        let (answer, number, witnessed, description): (usize, _, _, _) =
             FromRedisValue::from_redis_value(reply).ok()?;
         let answer = *[No, Yes, Contested, Abstains, Foreign].get(answer)?;
-        Some(Self { answer, number, fence, description })
+        Some(Self { answer, number, witnessed, description })
     }
 }
 

@@ -3,10 +3,11 @@
 --
 -- KEYS: counter, marker, locks, tombstones. ARGV[1] is the node's run_id.
 -- Argument: "<step> <quarantine in ms, or 0 for no guard> <the step's own fields>".
--- Reply: { one of the answers below, a proposed fence, the fence on the key, the rest of its value }.
+-- Reply: { one of the answers below, a proposed fence, a witnessed fence, the rest of the value }.
 --
--- A value is "lh1 <token> <fence> <since> <claimant>", with fence 0 until it is confirmed. A token
--- is "<owner>.<client>" (32 and 8 digits), followed by the attempt.
+-- A value is "lh1 <token>/<proposal> <fence> <since> <claimant>", with fence 0 until it is confirmed.
+-- A token is "<owner>.<client>" (32 and 8 digits), followed by the attempt. The proposal is the first
+-- that this node drew for the key. A restored key has none, and no slash.
 -- The marker is "<run_id> <state>": new, 0 for a founding member, or when its loss was noticed.
 
 local NO, YES, CONTESTED, ABSTAINS, FOREIGN = 0, 1, 2, 3, 4
@@ -36,12 +37,21 @@ local function remembers(quarantine)
 end
 
 local function read(key)
-  local token, fence, rest = match(call('MGET', key)[1] or '', '^lh1 (%S+) (%d+) (.*)$')
-  return token, token and sub(token, 1, 32), tonumber(fence), rest
+  local value = call('MGET', key)[1] or ''
+  local token, proposal, fence, rest = match(value, '^lh1 ([^ /]+)/?(%d*) (%d+) (.*)$')
+  return token, token and sub(token, 1, 32), tonumber(fence), rest, tonumber(proposal)
 end
 
-local function value_of(token, fence, rest)
-  return 'lh1 ' .. token .. ' ' .. fence .. ' ' .. rest
+local function value_of(token, proposal, fence, rest)
+  local head = proposal and token .. '/' .. digits(proposal) or token
+  return 'lh1 ' .. head .. ' ' .. digits(fence) .. ' ' .. rest
+end
+
+-- The fence, if this node can vouch that it has confirmed no greater one for a rival, or else 0. It
+-- can if it has had the key ever since a proposal that was no greater. Merely having the key proves
+-- nothing: steps that arrive late can put it here after a rival has come and gone.
+local function witnessed(fence, proposal)
+  return proposal and proposal <= fence and fence or 0
 end
 
 local steps = {}
@@ -66,25 +76,30 @@ end
 function steps.propose(key, fields, quarantine)
   if not remembers(quarantine) then return ABSTAINS end
   local token, ttl, claimant = match(fields, '^(%S+) (%d+) (.*)$')
-  local _, owner, fence, rest = read(key)
-  read_clock()
-  if owner == sub(token, 1, 32) then
+  local old_token, owner, fence, rest, first = read(key)
+  if owner and owner ~= sub(token, 1, 32) then return fence == 0 and CONTESTED or NO end
+  local proposal = draw_fence()
+  if not owner then
+    local bid = value_of(token, proposal, 0, digits(now) .. ' ' .. claimant)
+    return call('SET', key, bid, 'NX', 'PX', BID) and YES or NO, proposal
+  elseif fence == 0 then
+    call('SET', key, value_of(token, first or proposal, 0, rest), 'PX', BID)
+  else
     -- A confirmed key keeps its token, so that undoing this attempt cannot end an earlier grant.
-    if fence == 0 then call('SET', key, value_of(token, 0, rest), 'PX', BID) else extend(key, ttl) end
-  elseif not call('SET', key, value_of(token, 0, digits(now) .. ' ' .. claimant), 'NX', 'PX', BID) then
-    return fence == 0 and CONTESTED or NO
+    call('SET', key, value_of(old_token, first or proposal, fence, rest), 'KEEPTTL')
+    extend(key, ttl)
   end
-  return YES, draw_fence(), fence
+  return YES, proposal, witnessed(fence, first)
 end
 
-function steps.confirm(key, fields)
+function steps.confirm(key, fields, quarantine)
   local mine, fence, ttl = match(fields, '^(%S+) (%d+) (%d+)$')
-  local token, owner, old_fence, rest = read(key)
+  local token, owner, old_fence, rest, proposal = read(key)
   if token ~= mine and not (owner == sub(mine, 1, 32) and old_fence > 0) then return NO end
   call('ZADD', KEYS[1], 'GT', fence, 'fence')
-  local value = value_of(token, fence, rest)
+  local value = value_of(token, proposal, fence, rest)
   if old_fence == 0 then call('SET', key, value, 'PX', ttl) else call('SET', key, value, 'KEEPTTL') end
-  return YES, 0, tonumber(fence), rest
+  return YES, 0, remembers(quarantine) and witnessed(tonumber(fence), proposal) or 0, rest
 end
 
 function steps.undo(key, mine)
@@ -109,14 +124,14 @@ function steps.renew(key, fields, quarantine)
   local token, owner, fence, rest = read(key)
   if owner ~= sub(mine, 1, 32) or fence ~= tonumber(my_fence) then return missing(quarantine) end
   extend(key, ttl)
-  return YES, 0, fence, starts(token, mine) and rest
+  return YES, 0, 0, starts(token, mine) and rest
 end
 
 function steps.restore(key, fields)
   local mine, fence, ttl, rest = match(fields, '^(%S+) (%d+) (%d+) (.*)$')
   if call('MGET', tombstone)[1] == sub(mine, 1, 32) then return NO end
   call('ZADD', KEYS[1], 'GT', fence, 'fence')
-  return call('SET', key, value_of(mine, fence, rest), 'NX', 'PX', ttl) and YES or NO
+  return call('SET', key, value_of(mine, nil, fence, rest), 'NX', 'PX', ttl) and YES or NO
 end
 
 function steps.release(key, fields, quarantine)

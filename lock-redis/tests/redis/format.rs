@@ -83,9 +83,13 @@ async fn a_redlock_hold_and_marker_are_read() {
     }
     let backend = RedisBackend::connect(&crate::redlock::url(&nodes, "")).await.unwrap();
     let locks = Locks::new(backend.clone());
-    assert!(is_busy(&locks, "billing").await);
-    renew_and_release(&backend, "billing", 7_000_000_000_000_001).await;
-    assert!(hold(&locks, "billing").await.fence() > 7_000_000_000_000_001);
+    for name in ["billing", "restored"] {
+        assert!(is_busy(&locks, name).await);
+        let holder = locks.inspect(name).await.unwrap().holders()[0].clone();
+        assert_eq!(holder.fence(), Some(7_000_000_000_000_001));
+        renew_and_release(&backend, name, 7_000_000_000_000_001).await;
+        assert!(hold(&locks, name).await.fence() > 7_000_000_000_000_001);
+    }
 }
 
 fn server_marker(node: &Redis, value: &str) {

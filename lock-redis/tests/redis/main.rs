@@ -8,6 +8,7 @@ mod faults;
 mod foreign;
 mod format;
 mod redlock;
+mod redlock_late;
 mod replication;
 mod scale;
 mod support;

@@ -3,8 +3,7 @@
 use std::time::Instant;
 
 use futures_util::future::join_all;
-use leasehold_api::backend::{AcquireRequest, Attempt, Name, Owner};
-use leasehold_api::{ErrorKind, LockBackend, Locks};
+use leasehold_api::{ErrorKind, Locks};
 use leasehold_redis::RedisBackend;
 use test_servers::Redis;
 
@@ -15,11 +14,11 @@ pub(crate) fn url(nodes: &[Redis], options: &str) -> String {
     format!("redlock://{}?{options}", hosts.join(","))
 }
 
-fn start<const N: usize>() -> [Redis; N] {
+pub(crate) fn start<const N: usize>() -> [Redis; N] {
     [(); N].map(|()| Redis::start())
 }
 
-fn has(node: &Redis, name: &str) -> bool {
+pub(crate) fn has(node: &Redis, name: &str) -> bool {
     node.query(&["EXISTS", &format!("lock:{name}")])
 }
 
@@ -236,29 +235,4 @@ async fn a_revoked_lease_is_not_restored_by_a_renewal_that_was_under_way() {
     until("the node has had the restore", async || has(&nodes[0], "later")).await;
     assert!(!has(&nodes[0], "x"));
     revocation.abort();
-}
-
-#[tokio::test]
-async fn a_repeated_acquire_waits_for_the_slow_node_of_a_bare_majority() {
-    let nodes = start::<3>();
-    let slow = leasehold_testkit::Proxy::start(nodes[0].addr()).unwrap();
-    let url = format!("redlock://{},{},{}", slow.addr(), nodes[1].addr(), nodes[2].addr());
-    let backend = RedisBackend::connect(&url).await.unwrap();
-    let request = AcquireRequest::new(Name::new("x").unwrap(), Owner::random(), PATIENCE);
-    let fence = async || match backend.acquire(request.clone()).await.unwrap() {
-        Attempt::Granted(grant) => grant.fence(),
-        other => panic!("the holder was told {other:?}"),
-    };
-    let first = fence().await;
-    let is_confirmed = |node: &Redis| {
-        let value = node.query::<Option<String>>(&["GET", "lock:x"]);
-        value.is_some_and(|value| value.contains(&format!(" {first} ")))
-    };
-    until("all have it", async || nodes.iter().all(is_confirmed)).await;
-    slow.delay(ms(100));
-
-    nodes[2].query::<()>(&["SET", "lock:x", &format!("lh1 {}.1 0 1 1 host ", "a".repeat(32))]);
-    assert_eq!(fence().await, first, "with a rival's bid on the third node");
-    nodes[2].query::<()>(&["DEL", "lock:x"]);
-    assert_eq!(fence().await, first, "with nothing on the third node");
 }
