@@ -66,7 +66,9 @@ impl Redlock {
                 }
             } else if poll.is_defeated() {
                 break;
-            } else if voters < poll.majority() && (is_last || !poll.may_yet(voters)) {
+            } else if voters < poll.majority() && (is_last || !poll.may_yet(voters))
+                || is_last && poll.may_be_held_already()
+            {
                 return Err(poll.undecided());
             }
             drop(bid);
@@ -163,6 +165,12 @@ impl Poll<Vote> {
         let witnesses = |fence| self.count(|vote| vote.witnessed == fence);
         let mut fences = self.answers.iter().map(|(_, vote)| vote.witnessed);
         fences.find(|&fence| fence > 0 && witnesses(fence) >= self.majority())
+    }
+
+    /// Whether the nodes that did not vote may be the rest of a majority for this owner.
+    fn may_be_held_already(&self) -> bool {
+        let against = self.votes(Answer::No) + self.votes(Answer::Contested);
+        self.count(|vote| vote.witnessed > 0) > 0 && against <= self.minority()
     }
 
     /// The outcome of a release or a revocation: a majority no longer has the key.

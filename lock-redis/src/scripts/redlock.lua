@@ -54,6 +54,12 @@ local function witnessed(fence, proposal)
   return proposal and proposal <= fence and fence or 0
 end
 
+-- The token for a confirmed key that the attempt `mine` now relies on. If another attempt made the
+-- key, the token names neither: undoing one, however late, must not end a grant made to the other.
+local function adopted(token, mine)
+  return token == mine and token or sub(token, 1, 41)
+end
+
 local steps = {}
 
 -- Answers YES if the set is in use, CONTESTED if it is being founded, and NO with no marker.
@@ -85,8 +91,7 @@ function steps.propose(key, fields, quarantine)
   elseif fence == 0 then
     call('SET', key, value_of(token, first or proposal, 0, rest), 'PX', BID)
   else
-    -- A confirmed key keeps its token, so that undoing this attempt cannot end an earlier grant.
-    call('SET', key, value_of(old_token, first or proposal, fence, rest), 'KEEPTTL')
+    call('SET', key, value_of(adopted(old_token, token), first or proposal, fence, rest), 'KEEPTTL')
     extend(key, ttl)
   end
   return YES, proposal, witnessed(fence, first)
@@ -96,9 +101,15 @@ function steps.confirm(key, fields, quarantine)
   local mine, fence, ttl = match(fields, '^(%S+) (%d+) (%d+)$')
   local token, owner, old_fence, rest, proposal = read(key)
   if token ~= mine and not (owner == sub(mine, 1, 32) and old_fence > 0) then return NO end
+  if old_fence > tonumber(fence) then return NO end
   call('ZADD', KEYS[1], 'GT', fence, 'fence')
-  local value = value_of(token, proposal, fence, rest)
-  if old_fence == 0 then call('SET', key, value, 'PX', ttl) else call('SET', key, value, 'KEEPTTL') end
+  local value = value_of(adopted(token, mine), proposal, fence, rest)
+  if old_fence == 0 then
+    call('SET', key, value, 'PX', ttl)
+  else
+    call('SET', key, value, 'KEEPTTL')
+    extend(key, ttl)
+  end
   return YES, 0, remembers(quarantine) and witnessed(tonumber(fence), proposal) or 0, rest
 end
 

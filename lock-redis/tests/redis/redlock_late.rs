@@ -1,13 +1,15 @@
-//! Redlock's fences when a node is slow, and its steps arrive late.
+//! Redlock's grants when a node is slow, and its steps arrive late.
 
-use leasehold_api::Fence;
 use leasehold_api::backend::{AcquireRequest, Name, Owner};
+use leasehold_api::{ErrorKind, Fence, LockBackend};
 use leasehold_redis::RedisBackend;
 use leasehold_testkit::Proxy;
 use test_servers::Redis;
 
 use crate::redlock::{has, start, url};
 use crate::support::*;
+
+const RIVALS_BID: &str = "lh1 aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa.1 0 1 1 host ";
 
 /// Three nodes, and a claim on "x" by a client that reaches each through a proxy.
 struct Set {
@@ -24,11 +26,41 @@ impl Set {
         let hosts = links.each_ref().map(|link| link.addr().to_string()).join(",");
         let backend = RedisBackend::connect(&format!("redlock://{hosts}?reply_timeout=10m")).await;
         let request = AcquireRequest::new(Name::new("x").unwrap(), Owner::random(), PATIENCE);
-        Self { nodes, links, backend: backend.unwrap(), request }
+        let set = Self { nodes, links, backend: backend.unwrap(), request };
+        set.catch_up().await;
+        set
+    }
+
+    /// Returns once every node has had this client's steps so far.
+    async fn catch_up(&self) {
+        let name = Owner::random().token();
+        let request = AcquireRequest::new(Name::new(&name).unwrap(), Owner::random(), PATIENCE);
+        attempt(&self.backend, &request).await.unwrap();
+        self.until_all_have(&name).await;
     }
 
     async fn acquire(&self) -> Fence {
         attempt(&self.backend, &self.request).await.expect("the answer was busy")
+    }
+
+    /// What an earlier attempt by this owner, from another client, leaves on a witness.
+    fn earlier_grant(&self, fence: Fence) -> String {
+        format!("lh1 {}.0123abcd1/1 {fence} 1 1 host ", self.request.owner().token())
+    }
+
+    /// Acquires, and runs `meddle` after the nodes have taken the bid and before it is confirmed.
+    async fn acquire_around(&self, meddle: impl Fn()) -> Fence {
+        self.links.iter().for_each(Proxy::withhold_replies);
+        let meanwhile = async {
+            self.until_all_have("x").await;
+            meddle();
+            self.links.iter().for_each(Proxy::restore);
+        };
+        tokio::join!(self.acquire(), meanwhile).0
+    }
+
+    async fn until_all_have(&self, name: &str) {
+        until("all have it", async || self.nodes.iter().all(|node| has(node, name))).await;
     }
 
     fn is_confirmed(&self, node: usize) -> bool {
@@ -50,8 +82,7 @@ impl Set {
 #[tokio::test]
 async fn a_repeated_acquire_waits_for_the_slow_node_of_a_bare_majority() {
     let set = Set::start().await;
-    let rivals_bid = format!("lh1 {}.1 0 1 1 host ", "a".repeat(32));
-    set.nodes[2].query::<()>(&["SET", "lock:x", &rivals_bid]);
+    set.nodes[2].query::<()>(&["SET", "lock:x", RIVALS_BID]);
     let first = set.acquire().await;
     set.links[0].delay(ms(100));
 
@@ -77,8 +108,6 @@ async fn late_steps_do_not_bring_back_a_fence_that_a_rival_has_passed() {
 #[tokio::test]
 async fn a_bid_that_a_rival_has_passed_is_not_confirmed_by_a_late_node() {
     let set = Set::start().await;
-    // The nodes learn the script, so that a step needs no second round trip.
-    hold(&connect(&url(&set.nodes, "")).await, "other").await.release().await.unwrap();
     set.links[0].withhold_replies();
     set.links[2].delay(LONG);
     let meanwhile = async {
@@ -104,4 +133,54 @@ async fn a_repeated_acquire_is_granted_when_only_restored_keys_are_left() {
     let repeated = set.acquire().await;
     assert!(repeated > first);
     assert_eq!(set.acquire().await, repeated);
+}
+
+#[tokio::test]
+async fn a_late_undo_does_not_end_the_grant_that_a_repeat_has_adopted() {
+    let set = Set::start().await;
+    set.links.iter().for_each(Proxy::withhold_replies);
+    tokio::select! {
+        _ = set.acquire() => panic!("it was granted without a reply"),
+        () = async {
+            set.until_all_have("x").await;
+            set.links.iter().for_each(|link| link.delay(LONG));
+        } => {}
+    }
+    // The attempt is given up, and its undoing is on the way. Say that it had been confirmed.
+    for node in &set.nodes {
+        let bid: String = node.query(&["GET", "lock:x"]);
+        node.query::<()>(&["SET", "lock:x", &bid.replacen(" 0 ", " 8000000000000000 ", 1)]);
+    }
+    let other_client = RedisBackend::connect(&url(&set.nodes, "")).await.unwrap();
+    assert_eq!(attempt(&other_client, &set.request).await, Some(8_000_000_000_000_000));
+
+    set.links.iter().for_each(Proxy::restore);
+    set.catch_up().await;
+    assert!(is_busy(&connect(&url(&set.nodes, "")).await, "x").await);
+}
+
+#[tokio::test]
+async fn a_node_that_missed_the_bid_keeps_its_older_key_for_the_whole_ttl() {
+    let set = Set::start().await;
+    let older = set.earlier_grant(2);
+    set.acquire_around(|| set.nodes[1].query(&["SET", "lock:x", &older, "PX", "20000"])).await;
+    set.catch_up().await;
+    assert!(set.nodes[1].query::<i64>(&["PTTL", "lock:x"]) > 20_000);
+}
+
+#[tokio::test]
+async fn a_late_confirmation_does_not_lower_the_fence() {
+    let set = Set::start().await;
+    let newer = set.earlier_grant(8_000_000_000_000_000);
+    let overtake = || set.nodes.iter().for_each(|node| node.query(&["SET", "lock:x", &newer]));
+    assert_eq!(set.acquire_around(overtake).await, 8_000_000_000_000_000);
+}
+
+#[tokio::test]
+async fn a_holder_whose_other_witness_is_down_is_told_unavailable() {
+    let set = Set::start().await;
+    set.nodes[1].query::<()>(&["SET", "lock:x", RIVALS_BID]);
+    set.acquire().await;
+    set.nodes[2].kill();
+    fails(set.backend.acquire(set.request.clone()).await, ErrorKind::Unavailable, "no majority");
 }
