@@ -80,13 +80,12 @@ impl Redlock {
     /// Bids on every node. If some witness a grant of this owner's, the slow ones may be the rest of
     /// its majority. They get longer, because without them a holder is refused or gets a new fence.
     async fn propose(&self, key: &str, fields: &str, grace: Duration) -> Poll<Vote> {
-        let witnesses = |poll: &Poll<Vote>| poll.count(|vote| vote.witnessed > 0);
         let is_decided = |poll: &Poll<Vote>| {
             poll.is_defeated()
-                || poll.is_carried() && (witnesses(poll) == 0 || poll.grant().is_some())
+                || poll.is_carried() && (poll.witnesses() == 0 || poll.grant().is_some())
         };
         let poll = self.poll("propose", key, fields, grace, is_decided).await;
-        match witnesses(&poll) {
+        match poll.witnesses() {
             some @ 1.. if !is_decided(&poll) && poll.may_yet(some) => {
                 self.poll("propose", key, fields, GRACE_FOR_HOLDER, is_decided).await
             }
@@ -159,6 +158,11 @@ impl Redlock {
 }
 
 impl Poll<Vote> {
+    /// How many nodes witness a fence for this owner, whether or not it is the same one.
+    fn witnesses(&self) -> usize {
+        self.count(|vote| vote.witnessed > 0)
+    }
+
     /// The fence that a majority witnesses for this owner. With fewer, others may have held the
     /// lock since it was drawn, so it must not be used.
     fn grant(&self) -> Option<Fence> {
@@ -170,7 +174,7 @@ impl Poll<Vote> {
     /// Whether the nodes that did not vote may be the rest of a majority for this owner.
     fn may_be_held_already(&self) -> bool {
         let against = self.votes(Answer::No) + self.votes(Answer::Contested);
-        self.count(|vote| vote.witnessed > 0) > 0 && against <= self.minority()
+        self.witnesses() > 0 && against <= self.minority()
     }
 
     /// The outcome of a release or a revocation: a majority no longer has the key.
