@@ -1,7 +1,7 @@
 //! Failover, demotion and `replicas=N`.
 
-use leasehold_api::ErrorKind;
-use leasehold_redis::RedisBackend;
+use leasehold_api::{ErrorKind, Locks};
+use leasehold_redis::{RedisBackend, RedisBuilder};
 use leasehold_testkit::Proxy;
 use test_servers::{Redis, Sentinel};
 
@@ -39,6 +39,20 @@ async fn a_failover_is_followed_with_holders_and_waiters_intact() {
         guard.release().await.unwrap();
         assert!(soon(waiter).await.unwrap().unwrap().fence() > fence, "{mode}");
     }
+}
+
+#[tokio::test]
+async fn the_sentinels_take_a_user_of_their_own_from_the_url_or_the_builder() {
+    let set = Sentinel::builder().sentinel_password("watch").start();
+    for sentinel in set.sentinels() {
+        sentinel.query::<()>(&["ACL", "SETUSER", "app", "on", ">own", "+@all", "allchannels"]);
+    }
+    let by_url = connect(&format!("{}?sentinel_user=app&sentinel_password=own", set.url())).await;
+    let builder = RedisBuilder::from_url(&set.url()).sentinel_credentials("app", "own");
+    let by_builder = Locks::new(builder.connect().await.unwrap());
+
+    let _guard = hold(&by_url, "x").await;
+    assert!(is_busy(&by_builder, "x").await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
